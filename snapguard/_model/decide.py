@@ -25,6 +25,7 @@ class Request(Struct, frozen=True, gc=False):
     position: int | None = None
     ancestors: tuple[int, ...] = ()
     warn_once: bool = False  # a dirty step stops one retry and lets the next through
+    resumes: int | None = None  # a suspended step whose token this call carries
 
 
 class Start(Struct, frozen=True, gc=False):
@@ -79,6 +80,10 @@ def decide(state: RunState, call: Request, asked: Mapping[int, bool]) -> Decisio
             return Refuse("reached", _reached_by(entry, call.position))
         in_the_way = list(entry.steps)
 
+    resumed = _resumed(call, mine)
+    if resumed is not None:
+        key = resumed.began.idempotency_key
+        in_the_way = [step for step in in_the_way if step.began.idempotency_key != key]
     if in_the_way and (obstacle := _obstacle(call, in_the_way, mine, asked)):
         return obstacle
     if entry is not None:
@@ -86,7 +91,15 @@ def decide(state: RunState, call: Request, asked: Mapping[int, bool]) -> Decisio
             return Refuse("blocked")
         if entry.bucket == "passed" or call.position != entry.position + 1:
             return Refuse("out of order")
-    return Start(_attempt_to_continue(mine) if mine else None)
+    return Start(resumed or (_attempt_to_continue(mine) if mine else None))
+
+
+def _resumed(call: Request, mine: list[StepState]) -> StepState | None:
+    """A token is spent once a later attempt may have acted on it."""
+    if call.resumes is None:
+        return None
+    last = {s.began.idempotency_key: s for s in mine if s.status != "not_applied" or s.lingering}
+    return next((s for s in last.values() if s.number == call.resumes), None)
 
 
 def _obstacle(
@@ -107,8 +120,10 @@ def _obstacle(
         for step in steps
         if step.status == "dirty" and step.began.idempotency_key not in being_retried
     ]
+    # Where one attempt under a key got no answer, asking about the others only adds to an outage.
+    unanswered = {step.began.idempotency_key for step in dirty if step.number in asked}
     for step in reversed(dirty):
-        if step.number not in asked:
+        if step.began.idempotency_key not in unanswered:
             return Ask(step)
     retriable = {step.number for step in mine}
     for step in reversed(dirty):

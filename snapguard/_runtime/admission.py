@@ -4,12 +4,14 @@ import logging
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from snapguard._journal import probes
 from snapguard._journal.jobs import Draft, Job
 from snapguard._journal.snapshots import Capture
 from snapguard._journal.stored import StoredStep, restore, result_of
 from snapguard._model import records as r
-from snapguard._model.decide import Ask, Decision, Refuse, Reuse, Start, Wait, decide
+from snapguard._model.decide import Ask, Decision, Refuse, Request, Reuse, Start, Wait, decide
 from snapguard._model.errors import SnapguardError, UsageError
 from snapguard._model.progress import StepState
 from snapguard._model.state import RunState
@@ -59,7 +61,7 @@ async def admit(attempt: Attempt, driver: Driver) -> Answer | None:
             if attempt.closed:
                 return None
             session.check_owner(draft)
-            decision = decide(draft.state, call.request, asked)
+            decision = decide(draft.state, _request(draft.state, call), asked)
             return carry_out(draft, attempt, decision, capture, found)
 
         attempt.asking = True
@@ -82,6 +84,18 @@ async def admit(attempt: Attempt, driver: Driver) -> Answer | None:
             await wait_for(attempt, verdict, driver)
         else:
             return conclude(attempt, verdict)
+
+
+def _request(state: RunState, call: Call) -> Request:
+    """The call's request, naming the suspended step whose token it carries."""
+    if call.bound.resumes is not None:
+        digest = call.token_digest(call.bound.resumes)
+        for step in reversed(state.unfinished(call.request.identity)):
+            if step.status == "dirty" and step.error_record:
+                left = call.journal.detail(step.error_record, r.Outcome).result
+                if left is not None and left.digest == digest:
+                    return replace(call.request, resumes=step.number)
+    return call.request
 
 
 def conclude(attempt: Attempt, verdict: Verdict) -> Answer | None:

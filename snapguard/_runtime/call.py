@@ -13,6 +13,7 @@ from snapguard._runtime import frameworks, hints
 from snapguard._runtime.arguments import Argument
 from snapguard._runtime.tool import Bound, Tool
 from snapguard._values.redact import is_credential
+from snapguard._values.scalars import odd_bytes
 from snapguard._values.show import storable
 from snapguard._values.tree import pack
 
@@ -212,6 +213,9 @@ class Call:
         value = None if absent else self.tool.lookup(self.bound, name, "writes")
         many = list(value) if isinstance(value, (list, tuple, set, frozenset)) else [value]
         return [os.fspath(v) if isinstance(v, os.PathLike) else v for v in many if v is not None]
+
+    def token_digest(self, token: str) -> bytes:
+        return self.journal.sealer.digest(odd_bytes(token))
 
     def changed_outside_key(self, earlier: dict[str, bytes]) -> list[str]:
         """The credentials and defaults that differ from those of a matching call."""

@@ -21,6 +21,14 @@ from snapguard._runtime.tool import Bound, Tool
 log = logging.getLogger("snapguard")
 
 
+class Suspended(Exception):
+    """From a body that may have done part of its work. Only a call with `token` continues it."""
+
+    def __init__(self, token: str) -> None:
+        super().__init__("it asked for input, and may have done part of its work first")
+        self.token = token
+
+
 async def perform(
     frame: Frame, tool: Tool, bound: Bound, body: Body, driver: Driver, undoes: tuple[int, ...] = ()
 ) -> Ending:
@@ -142,6 +150,10 @@ def _report_error(
     attempt: Attempt, error: BaseException, returned: Kept | None = None
 ) -> Job[None]:
     summary, detail = keep_error(error, attempt.call.secrets)
+    if isinstance(error, Suspended):
+        digest = attempt.call.token_digest(error.token)
+        detail.result = r.Value(lost="the call is waiting for input", digest=digest)
+        return attempt.report("dirty", Kept(detail, {}), summary, "pause")
     if frameworks.is_pause(error):
         return attempt.report("not_applied", Kept(detail, {}), summary, "pause")
     if attempt.call.tool.options.errors_finish and not _was_cut_short(attempt, error):

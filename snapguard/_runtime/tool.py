@@ -25,6 +25,7 @@ class Bound(NamedTuple):
     values: dict[str, Any]
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] | None = None
+    resumes: str | None = None  # the token with which an earlier attempt was suspended
 
 
 class Tool:

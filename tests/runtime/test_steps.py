@@ -448,3 +448,24 @@ def test_a_person_who_settles_a_step_while_reconcile_looks_is_not_overruled(run,
     send = tool(OSError(), reconcile=overtaken)
     fails(send, OSError)
     assert send() == "by hand"
+
+
+def test_each_retry_in_an_outage_asks_once_and_the_recovery_settles_them_all():
+    asked, is_up = [], []
+
+    def look(step):
+        asked.append(step.number)
+        return snapguard.NotApplied() if is_up else None
+
+    @guard(idempotent=True, reconcile=look)
+    def charge():
+        if not is_up:
+            raise ConnectionError("down")
+
+    with snapguard.run("r") as run:
+        for _ in range(20):
+            pytest.raises(ConnectionError, charge)
+        assert asked == list(range(1, 20))
+        is_up.append(True)
+        charge()
+        assert run.dirty() == []
