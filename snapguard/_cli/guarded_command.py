@@ -124,7 +124,7 @@ class GuardedCommand:
         resume: Resume = "allow" if request.target is None else "must"
         terms = Terms(run_id=request.run_id, resume=resume, classless=True, wait=request.wait)
         with RunEntry(terms, store) as run:
-            frame = context.current.get()
+            frame = context.current()
             assert frame is not None
             call = Call(run._journal, self._tool, self._bound).request
             self._find_survivors(run._journal, call)

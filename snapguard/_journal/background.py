@@ -14,22 +14,24 @@ _making = threading.Lock()
 
 def submit(work: Callable[[], T]) -> "Future[T]":
     global _pool
-    if _pool is None:
-        from concurrent.futures import ThreadPoolExecutor
-
-        with _making:
-            _pool = _pool or ThreadPoolExecutor(_THREADS, "snapguard-io")
     try:
+        if _pool is None:
+            from concurrent.futures import ThreadPoolExecutor
+
+            with _making:
+                _pool = _pool or ThreadPoolExecutor(_THREADS, "snapguard-io")
         return _pool.submit(work)
-    except RuntimeError:
-        # The interpreter is shutting down, and an outcome must still be written.
-        return _run(work, promise())
+    except RuntimeError:  # pools stop with the main thread, though other threads go on
+        return in_thread(work, "snapguard-io")
 
 
-def in_thread(work: Callable[[], T], name: str) -> "Future[T]":
-    """For work that may take long. The process waits for it before it exits."""
+def in_thread(work: Callable[[], T], name: str, *, daemon: bool = False) -> "Future[T]":
+    """For work that may take long. Unless it is a daemon, the process waits for it at exit."""
     future: Future[T] = promise()
-    threading.Thread(target=_run, args=(work, future), name=name, daemon=False).start()
+    try:
+        threading.Thread(target=_run, args=(work, future), name=name, daemon=daemon).start()
+    except RuntimeError:  # no thread can start while the interpreter shuts down
+        _run(work, future)
     return future
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from snapguard._journal import probes
+from snapguard._journal import probes, signals
 from snapguard._journal.seal import LARGEST_RECORD, START, Sealer, Unsealable
 from snapguard._model import records as r
 from snapguard._model.errors import CorruptStore, LimitExceeded
@@ -163,7 +163,7 @@ class Chain:
         return True
 
     def body(self, position: int, row: Row | None = None) -> Body:
-        row = row or self._row(position)
+        row = row or signals.shielded(self._row, position)
         tag = bytes(self._tags[(position - 1) * _TAG : position * _TAG])
         try:
             return _decode_body(self.sealer.open_body(position, tag, row.body))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from snapguard._journal import background
+from snapguard._journal import background, signals
 from snapguard._journal.chain import Chain
 from snapguard._journal.jobs import Draft, Job
 from snapguard._journal.seal import Sealer
@@ -81,6 +81,10 @@ class Journal(Chain):
         return self.run(Job(build))
 
     def run(self, job: Job[T]) -> T:
+        result: T = signals.shielded(self._run, job)
+        return result
+
+    def _run(self, job: Job[T]) -> T:
         self.enqueue(job)
         return self.wait(job)
 

@@ -31,7 +31,7 @@ def frame(caller: str) -> context.Frame:
             if open_sessions <= set(entry.process_wide.values()):
                 if replaying.specs() or session is None:
                     terms = Terms(run_id=check_run_id(run_id), classless=True)
-                    session = replays.to_join(terms, None)
+                    session = replays.to_join(terms, [])
                     if session is None:
                         session = open_session(Vault(), terms)
                         atexit.register(leave_process_wide)
@@ -55,12 +55,12 @@ def leave_process_wide() -> None:
 
 def current_run() -> Run:
     """The run that this thread or task is in. Raises `NoActiveRun` outside one."""
-    return (context.current.get() or frame("current_run()")).session.run
+    return (context.current() or frame("current_run()")).session.run
 
 
 def current_step() -> Step:
     """The step whose body is running. Raises `NoActiveRun` outside a guarded tool."""
-    here = context.current.get()
+    here = context.current()
     while here is not None and here.attempt is None:
         here = here.outer
     if here is None or here.attempt is None:

@@ -20,7 +20,7 @@ from snapguard._model.progress import StepState
 from snapguard._runtime import fence, hints, witness
 from snapguard._runtime.call import Call
 from snapguard._runtime.context import Frame
-from snapguard._runtime.drivers import ASYNCIO, run_job
+from snapguard._runtime.drivers import ASYNCIO, on_loop, run_job
 from snapguard._runtime.outcomes import Kept
 from snapguard._values.show import printable
 
@@ -211,4 +211,4 @@ class LiveStep(StoredStep):
         self._attempt.journal.run(self._attempt.hint_job(text))
 
     async def ahint(self, text: str) -> None:
-        await run_job(ASYNCIO, self._attempt.journal, self._attempt.hint_job(text))
+        await on_loop(run_job(ASYNCIO, self._attempt.journal, self._attempt.hint_job(text)))

@@ -1,17 +1,21 @@
 """Running a body inside its step, with or without a timeout."""
 
 import contextvars
-import threading
+import sys
+import traceback
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
-from snapguard._journal import background, probes
+from snapguard._journal import background, probes, signals
+from snapguard._journal.jobs import Job
 from snapguard._model.errors import SimulatedCrash, ToolTimeout
 from snapguard._model.step import NO_RESULT
 from snapguard._runtime import tracing
 from snapguard._runtime.attempt import Attempt
-from snapguard._runtime.context import Frame, Inside
+from snapguard._runtime.context import Frame, Inside, steps_around
+from snapguard._runtime.drivers import wait_for, within
 from snapguard._runtime.outcomes import Kept, keep_error
 
 Body = Callable[[], Any]
@@ -66,7 +70,7 @@ def _timeout_error(attempt: Attempt) -> ToolTimeout:
 def run_here(attempt: Attempt, body: Body) -> Ending:
     try:
         with _Running(attempt) as running:
-            running.result = body()
+            running.result = signals.exposed(body)
         return Ending(running.result)
     except BaseException as error:
         return Ending(error=error)
@@ -74,49 +78,53 @@ def run_here(attempt: Attempt, body: Body) -> Ending:
 
 def run_in_thread(attempt: Attempt, body: Body, finish_late: Callable[[Ending], object]) -> Ending:
     """A thread cannot be stopped, so past its timeout the step lingers until the body ends."""
-    handover = threading.Lock()
-    ended = threading.Event()
-    endings: list[Ending] = []
-
-    def work() -> None:
-        ending = run_here(attempt, body)
-        with handover:
-            endings.append(ending)
-            ended.set()
-        if attempt.lingering:
-            try:
-                finish_late(ending)
-            finally:
-                attempt.session.let_go()
-
     context = contextvars.copy_context()
-    error: BaseException = _timeout_error(attempt)
-    background.in_thread(lambda: context.run(work), f"snapguard-step-{attempt.number}")
+    ended = background.in_thread(
+        lambda: context.run(run_here, attempt, body), f"snapguard-step-{attempt.number}"
+    )
     try:
-        ended.wait(min(attempt.timeout or 0, threading.TIMEOUT_MAX))
+        if wait_for(ended, attempt.timeout):
+            return ended.result()
+        error: BaseException = _timeout_error(attempt)
     except BaseException as interruption:
         error = interruption
-    with handover:
-        if endings and isinstance(error, ToolTimeout):
-            return endings[0]
-        if not endings:
-            attempt.session.hold(from_a_body=True)
-            attempt.lingering = True
-            summary, detail = keep_error(error)
-            job = attempt.report("dirty", Kept(detail, {}), summary, "lingering")
-            attempt.time_out()
-    if endings and not attempt.lingering:
-        finish_late(endings[0])
-    else:
-        with suppress(Exception):  # it is owed, and is written when the store is back
-            attempt.journal.wait(job)
+    job = linger(attempt, error, [ended], lambda: finish_late(ended.result()))
+    attempt.time_out()
+    with suppress(Exception):  # it is owed, and is written when the store is back
+        attempt.journal.wait(job)
     return Ending(error=error)
 
 
+def linger(
+    attempt: Attempt, error: BaseException, work: "list[Future[Any]]", finish: Callable[[], object]
+) -> Job[None]:
+    """Report a step as dirty and still at work, and `finish` it once that work has ended."""
+    attempt.session.hold(from_a_body=True)
+    attempt.lingering = True
+    summary, detail = keep_error(error, attempt.call.secrets)
+    job = attempt.report("dirty", Kept(detail, {}), summary, "lingering")
+
+    def finish_later() -> None:
+        try:
+            for part in work:
+                wait_for(part)
+            finish()
+        finally:
+            attempt.session.let_go()
+
+    background.in_thread(finish_later, f"snapguard-step-{attempt.number}-end")
+    return job
+
+
 async def run_async(attempt: Attempt, body: Body) -> Ending:
+    def too_slow() -> ToolTimeout:
+        attempt.time_out()
+        return _timeout_error(attempt)
+
+    start = body if attempt.timeout is None else lambda: within(attempt.timeout, body, too_slow)
     try:
         with _Running(attempt) as running:
-            running.result = await (body() if attempt.timeout is None else _timed(attempt, body))
+            running.result = await signals.aexposed(start)
         return Ending(running.result)
     except GeneratorExit:
         raise
@@ -124,32 +132,19 @@ async def run_async(attempt: Attempt, body: Body) -> Ending:
         return Ending(error=error)
 
 
-async def _timed(attempt: Attempt, body: Body) -> Any:
-    import asyncio
+def work_left_in_threads(attempt: Attempt) -> "list[Future[Any]]":
+    """What an async body gave to `asyncio.to_thread` and the like, which no cancellation stops.
 
-    loop = asyncio.get_running_loop()
-    finished = False
-
-    def expire() -> None:
-        if not finished:
-            attempt.time_out()
-            limit.reschedule(loop.time())
-
-    def ring() -> None:
-        with suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(expire)
-
-    # A thread keeps the time, because a test may have frozen the loop's clock.
-    timer = threading.Timer(min(attempt.timeout or 0, threading.TIMEOUT_MAX), ring)
-    timer.daemon = True
-    try:
-        async with asyncio.timeout(None) as limit:
-            timer.start()
-            return await body()
-    except TimeoutError:
-        if limit.expired():
-            raise _timeout_error(attempt) from None
-        raise
-    finally:
-        finished = True
-        timer.cancel()
+    Nothing public lists it, so it is read from the executors' threads, by the context it runs in.
+    """
+    found = []
+    for top in sys._current_frames().values():
+        for frame, _ in traceback.walk_stack(top):
+            if frame.f_code.co_qualname == "_WorkItem.run" and (item := frame.f_locals.get("self")):
+                function = item.task[0] if hasattr(item, "task") else item.fn
+                copied = getattr(getattr(function, "func", function), "__self__", None)
+                if type(copied) is contextvars.Context and attempt.number in steps_around(
+                    copied, attempt.session
+                ):
+                    found.append(item.future)
+    return found

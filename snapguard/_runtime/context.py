@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextvars import ContextVar, Token
-from typing import TYPE_CHECKING, NamedTuple
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from contextvars import Context, ContextVar, Token
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from snapguard._runtime import streams
 
 if TYPE_CHECKING:
     from snapguard._model.errors import SnapguardError
@@ -25,7 +30,10 @@ class Frame(NamedTuple):
         return () if attempt is None else (*attempt.call.request.ancestors, attempt.number)
 
 
-current: ContextVar[Frame | None] = ContextVar("snapguard", default=None)
+# The frame of the innermost ordinary block, and the generator's block in which that was entered.
+_plain: ContextVar[tuple[Frame | None, streams.StreamBlock | None]] = ContextVar(
+    "snapguard", default=(None, None)
+)
 
 # Told of each reused step and each refusal, which a framework might otherwise swallow.
 observer: ContextVar[Callable[[Step | SnapguardError], None] | None] = ContextVar(
@@ -33,25 +41,57 @@ observer: ContextVar[Callable[[Step | SnapguardError], None] | None] = ContextVa
 )
 
 
+def current() -> Frame | None:
+    frame, under = _plain.get()
+    if streams.open_blocks or streams.origin.get():
+        block = streams.current()
+        if block is not None and block is not under:
+            frame = block.value
+    return frame
+
+
+def nearby() -> Iterator[Frame]:
+    """The runs that an entry may join, nearest first: also those of generators between items."""
+    for frame in (current(), *(block.value for block in reversed(streams.entered_here()))):
+        while frame is not None:
+            yield frame
+            frame = frame.outer
+
+
+def enter(frame: Frame, holder: FrameType | None) -> Callable[[], None]:
+    """Make a frame current for a user's block, which `holder` may keep open while it yields."""
+    if holder is not None:
+        block = streams.enter(holder, frame, is_alone=_plain.get()[0] is None)
+        return lambda: streams.leave(block)
+    return functools.partial(_reset, frame, _plain.set((frame, streams.current())))
+
+
+def _reset(frame: Frame, token: Token[Any]) -> None:
+    try:
+        _plain.reset(token)
+    except ValueError:
+        # Async fixtures, and dropped coroutines, may end in another context than they began in.
+        if _plain.get()[0] is frame:
+            _plain.set((None, None) if token.old_value is Token.MISSING else token.old_value)
+
+
 class Inside:
-    """Makes a frame current for a block."""
+    """Makes a frame current for one call of a function."""
 
-    __slots__ = ("_frame", "_token")
+    __slots__ = ("_frame", "_origin", "_token")
 
-    def __init__(self, frame: Frame | None) -> None:
+    def __init__(self, frame: Frame) -> None:
         self._frame = frame
 
     def __enter__(self) -> None:
-        self._token: Token[Frame | None] = current.set(self._frame)
+        self._token = _plain.set((self._frame, streams.on_stack()))
+        self._origin = streams.origin.set(None) if streams.origin.get() else None
 
     def __exit__(self, *error: object) -> None:
-        try:
-            current.reset(self._token)
-        except ValueError:
-            # Async fixtures and generators may end in another context than they began in.
-            if current.get() is self._frame:
-                earlier = self._token.old_value
-                current.set(None if earlier is Token.MISSING else earlier)
+        _reset(self._frame, self._token)
+        if self._origin is not None:
+            with suppress(ValueError):
+                streams.origin.reset(self._origin)
 
 
 def carried(bound: Frame) -> Frame:
@@ -63,9 +103,15 @@ def carried(bound: Frame) -> Frame:
 
 def frame_of(session: Session) -> Frame:
     """The innermost frame of this run, or a new one."""
-    here = frame = current.get()
+    here = frame = current()
     while frame is not None and frame.session is not session:
         frame = frame.outer
     if frame is None:
         return Frame(session, outer=here)
     return frame if frame is here else frame._replace(outer=here)
+
+
+def steps_around(context: Context, session: Session) -> tuple[int, ...]:
+    """The steps of a run whose bodies this copy of a context comes from."""
+    frame = context.get(_plain, (None, None))[0]
+    return frame.ancestors if frame is not None and frame.session is session else ()

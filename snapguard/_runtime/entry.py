@@ -2,21 +2,24 @@
 
 import math
 import os
+import sys
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
+from types import FrameType
 from typing import Any
 
-from snapguard._journal import background
+from snapguard._journal import background, signals
 from snapguard._journal.jobs import Draft
 from snapguard._journal.vault import Vault, check_run_id
 from snapguard._model import errors
 from snapguard._model import records as r
 from snapguard._model.memory import Memory
-from snapguard._runtime import context, fence, frameworks, replays
+from snapguard._runtime import context, fence, frameworks, replays, streams
+from snapguard._runtime.blocks import Block, Leave
 from snapguard._runtime.call import whole_number
-from snapguard._runtime.drivers import ASYNCIO
+from snapguard._runtime.drivers import ASYNCIO, on_loop
 from snapguard._runtime.opening import Resume, Terms, open_session
 from snapguard._runtime.outcomes import keep_error
 from snapguard._runtime.run import Run
@@ -31,6 +34,8 @@ class Connection:
 
 
 StoreLike = str | os.PathLike[str] | Connection | Vault | None
+# The quick half of an exit, which returns the half that blocks.
+_StepOut = Callable[[BaseException | None], Callable[[], None]]
 _RELEASE_SECONDS = 2
 # Runs that belong to the whole process, by id: the one that SNAPGUARD_RUN names.
 process_wide: dict[str, Session] = {}
@@ -48,75 +53,81 @@ def ending_for(error: BaseException | None, clean: r.Ending = "completed") -> r.
         return r.Left(clean)
     if frameworks.is_signal(error):
         return r.Left("paused")
-    cut_short = isinstance(error, KeyboardInterrupt) or type(error).__name__ == "CancelledError"
+    cut_short = isinstance(error, (KeyboardInterrupt, GeneratorExit))
+    cut_short = cut_short or type(error).__name__ == "CancelledError"
     return r.Left("interrupted" if cut_short else "failed", keep_error(error)[0])
 
 
-class Entry:
+class Entry(Block[Run]):
     """A sync and async context manager around a session, which `begin` opens or joins."""
 
     clean_ending: r.Ending = "completed"
 
     def __init__(self) -> None:
-        self._open: list[tuple[Session, bool, context.Inside]] = []
+        super().__init__()
+        self._open: list[tuple[_StepOut, bool]] = []  # and whether a generator holds it
 
-    def begin(self, here: context.Frame | None, given_up: threading.Event) -> tuple[Session, bool]:
+    def begin(self, near: list[context.Frame], given_up: threading.Event) -> tuple[Session, bool]:
         """The session, and whether this entry opened it. It may block."""
         raise NotImplementedError
 
-    def __enter__(self) -> Run:
-        return self._step_in(*self.begin(context.current.get(), threading.Event()))
+    def step_in(self, holder: FrameType | None) -> tuple[Run, Leave]:
+        session, opened = self.begin(list(context.nearby()), threading.Event())
+        step_out = self._make_current(session, opened, holder)
+        return session.run, lambda error: step_out(error)()
 
     async def __aenter__(self) -> Run:
-        here, given_up = context.current.get(), threading.Event()
-        opening = background.in_thread(lambda: self.begin(here, given_up), "snapguard-entry")
+        depth = len(self._open)
+        try:
+            return await on_loop(self._aenter(streams.holder(sys._getframe(1))))
+        except BaseException as error:
+            if len(self._open) > depth:
+                await self.__aexit__(None, error, None)
+            raise
+
+    async def _aenter(self, holder: FrameType | None) -> Run:
+        near, given_up = list(context.nearby()), threading.Event()
+        opening = background.in_thread(lambda: self.begin(near, given_up), "snapguard-entry")
         try:
             await ASYNCIO.wait(opening)
         except BaseException as error:
             given_up.set()
             await _allow_for_release(background.submit(lambda: self._abandon(opening)), error)
             raise
-        return self._step_in(*opening.result())
+        session, opened = opening.result()
+        self._open.append((self._make_current(session, opened, holder), holder is not None))
+        return session.run
 
     def _abandon(self, opening: "Future[tuple[Session, bool]]") -> None:
         if opening.exception() is None:
-            self._exit(*opening.result(), r.Left("interrupted"))()
+            self._leave(*opening.result(), r.Left("interrupted"))()
 
-    def _step_in(self, session: Session, opened: bool) -> Run:
-        inside = context.Inside(context.frame_of(session))
-        inside.__enter__()
-        self._open.append((session, opened, inside))
-        return session.run
+    def _make_current(self, session: Session, opened: bool, holder: FrameType | None) -> _StepOut:
+        leave_context = context.enter(context.frame_of(session), holder)
 
-    def _step_out(self, error: BaseException | None) -> Callable[[], None]:
-        session, opened, inside = self._open.pop()
-        inside.__exit__()
-        if isinstance(error, errors.SimulatedCrash):
-            session.crash()
-        finish = self._exit(session, opened, ending_for(error, self.clean_ending))
-        if error is None or isinstance(error, SystemExit):
-            return finish
+        def step_out(error: BaseException | None) -> Callable[[], None]:
+            leave_context()
+            if isinstance(error, errors.SimulatedCrash):
+                session.crash()
+            finish = self._leave(session, opened, ending_for(error, self.clean_ending))
+            if error is None or isinstance(error, SystemExit):
+                return finish
+            return lambda: _keep_first_error(session, finish, error)
 
-        def keep_the_first_error() -> None:
-            try:
-                finish()
-            except errors.SnapguardError as later:
-                if session.active and not isinstance(error, errors.StoreUnavailable):
-                    error.add_note(str(later))
+        return step_out
 
-        return keep_the_first_error
-
-    def _exit(self, session: Session, opened: bool, ending: r.Left) -> Callable[[], None]:
+    def _leave(self, session: Session, opened: bool, ending: r.Left) -> Callable[[], None]:
         if not opened:
             return session.let_go
         return session.leave(ending, save=ending.error is None and ending.ending != "interrupted")
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._step_out(error)()
-
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        leaving = background.submit(self._step_out(error))
-        if isinstance(error, GeneratorExit):
+        await signals.ashielded(self._aexit(error))
+
+    async def _aexit(self, error: BaseException | None) -> None:
+        step_out, is_in_stream = self._open.pop()
+        leaving = background.submit(step_out(error))
+        if isinstance(error, GeneratorExit) and not (is_in_stream and _is_being_aclosed()):
             return
         try:
             await _wait_for(leaving)
@@ -124,6 +135,21 @@ class Entry:
             await _allow_for_release(leaving, interruption)
             raise
         leaving.result()
+
+
+def _is_being_aclosed() -> bool:
+    """A generator that is closed by `aclose` may wait, and one that is merely collected may not."""
+    import asyncio
+
+    return asyncio._get_running_loop() is not None
+
+
+def _keep_first_error(session: Session, finish: Callable[[], None], error: BaseException) -> None:
+    try:
+        finish()
+    except errors.SnapguardError as later:
+        if session.active and not isinstance(error, errors.StoreUnavailable):
+            error.add_note(str(later))
 
 
 async def _wait_for(work: "Future[None]", timeout: float | None = None) -> None:
@@ -148,16 +174,12 @@ class RunEntry(Entry):
         self._terms = terms
         self._store = store
 
-    def begin(self, here: context.Frame | None, given_up: threading.Event) -> tuple[Session, bool]:
-        terms = self._terms
-        if (replay := replays.to_join(terms, here)) is not None:
+    def begin(self, near: list[context.Frame], given_up: threading.Event) -> tuple[Session, bool]:
+        terms, sessions = self._terms, [frame.session for frame in near]
+        if (replay := replays.to_join(terms, sessions)) is not None:
             replay.hold()
             return replay, False
-        candidates = [*process_wide.values()]
-        while here is not None:
-            candidates.append(here.session)
-            here = here.outer
-        for session in reversed(candidates):
+        for session in (*sessions, *process_wide.values()):
             if self._is_this_run(session):
                 with suppress(errors.NoActiveRun):
                     return self._join(session), False

@@ -4,7 +4,10 @@ import inspect
 import logging
 import os
 from collections.abc import AsyncIterator, Generator
+from concurrent.futures import Future
+from typing import Any
 
+from snapguard._journal import signals
 from snapguard._journal.jobs import Job
 from snapguard._model import errors
 from snapguard._model import records as r
@@ -14,7 +17,7 @@ from snapguard._runtime.attempt import Attempt
 from snapguard._runtime.bodies import Body, Ending
 from snapguard._runtime.call import Call
 from snapguard._runtime.context import Frame
-from snapguard._runtime.drivers import BLOCKING, Driver, drive, run_job
+from snapguard._runtime.drivers import BLOCKING, Driver, drive, run_job, turn_async
 from snapguard._runtime.outcomes import Kept, keep_error, keep_raised, keep_result
 from snapguard._runtime.tool import Bound, Tool
 
@@ -72,6 +75,7 @@ async def _store_first_hint(attempt: Attempt, driver: Driver) -> None:
 
 
 async def _execute(attempt: Attempt, body: Body, driver: Driver) -> Ending:
+    signals.deliver()  # the last moment at which nothing has happened
     attempt.start()
     if driver.is_async:
         ending = await bodies.run_async(attempt, body)
@@ -81,7 +85,26 @@ async def _execute(attempt: Attempt, body: Body, driver: Driver) -> Ending:
         ending = bodies.run_in_thread(attempt, body, lambda late: drive(_finish(attempt, late)))
         if attempt.reported:
             return ending
+    tool, result = attempt.call.tool, ending.result
+    if tool.wraps_async and not driver.is_async and inspect.iscoroutine(result):
+        driver = await turn_async()
+        ending = await bodies.run_async(attempt, lambda: result)
+    if ending.error is not None and driver.is_async and (work := _work_left(attempt, ending.error)):
+        # What its threads return is lost, so it stays dirty whatever `safe_errors` lists.
+        is_plain = isinstance(ending.error, Exception)
+        late = Ending(error=errors.ToolTimeout(str(ending.error))) if is_plain else ending
+        job = bodies.linger(attempt, ending.error, work, lambda: drive(_finish(attempt, late)))
+        await _commit_outcome(attempt, job, driver)
+        return ending
     return await _finish(attempt, ending, driver)
+
+
+def _work_left(attempt: Attempt, error: BaseException) -> "list[Future[Any]]":
+    """Only `reconcile` would take "nothing there" at its word while a thread is still at work."""
+    options = attempt.call.tool.options
+    if options.reconcile is None or options.idempotent or not _was_cut_short(attempt, error):
+        return []
+    return bodies.work_left_in_threads(attempt)
 
 
 async def _finish(attempt: Attempt, ending: Ending, driver: Driver = BLOCKING) -> Ending:
@@ -98,15 +121,21 @@ async def _finish(attempt: Attempt, ending: Ending, driver: Driver = BLOCKING) -
         job = _report_error(attempt, ending.error or errors.UsageError())
     else:
         job, ending = await _report_result(attempt, ending, driver)
+    await _commit_outcome(attempt, job, driver)
+    return ending
+
+
+async def _commit_outcome(attempt: Attempt, job: Job[None], driver: Driver) -> None:
     try:
         await driver.commit(attempt.journal, job)
     except Exception as error:
+        if signals.came_from_a_handler(error):
+            raise
         log.warning(
             "The outcome of step %d is not recorded yet, and will be before anything else. %s",
             attempt.number,
             error,
         )
-    return ending
 
 
 async def _report_result(
@@ -124,6 +153,8 @@ async def _report_result(
         try:
             verified = await settle.is_verified(options, step, driver)
         except Exception as failure:
+            if signals.came_from_a_handler(failure):
+                raise
             error = failure
         kept = await settle.with_hint(kept, options, step, driver, call.secrets)
     except BaseException as interruption:
@@ -172,12 +203,16 @@ def _report_error(
 def _was_cut_short(attempt: Attempt, error: BaseException) -> bool:
     if attempt.timed_out and not attempt.lingering:
         return True
-    return not isinstance(error, Exception) or isinstance(error, (TimeoutError, _Unfinished))
+    return _is_interruption(error) or isinstance(error, (TimeoutError, _Unfinished))
+
+
+def _is_interruption(error: BaseException) -> bool:
+    return not isinstance(error, Exception) or signals.came_from_a_handler(error)
 
 
 def _is_safe(attempt: Attempt, error: BaseException) -> bool:
     """Being cut short proves nothing, whatever `safe_errors` lists."""
-    if not isinstance(error, Exception) or isinstance(error, (errors.ToolTimeout, _Unfinished)):
+    if _is_interruption(error) or isinstance(error, (errors.ToolTimeout, _Unfinished)):
         return False
     if attempt.timed_out and not attempt.lingering:
         return False

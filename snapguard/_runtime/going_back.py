@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from snapguard._journal import snapshots
+from snapguard._journal import signals, snapshots
 from snapguard._journal.jobs import Draft
 from snapguard._journal.journal import Journal
 from snapguard._journal.stored import StoredStep, step_state
@@ -134,7 +134,7 @@ async def rollback(
         await _undo(session, move, step, undos[move.step], driver)
         undone.append(await driver.offload(functools.partial(look, move.step)))
         if report is not None:
-            report(len(undone), len(moves))
+            signals.exposed(report, len(undone), len(moves))
     await driver.offload(lambda: restore(session, first))
     return undone
 
@@ -143,14 +143,14 @@ async def _undo(
     session: Session, move: rules.Move, step: Step, undo: Callback, driver: Driver
 ) -> None:
     # The NUL keeps this scope apart from any label that users choose.
-    frame = context.Frame(session, (f"\0undo {move.step}",), outer=context.current.get())
+    frame = context.Frame(session, (f"\0undo {move.step}",), outer=context.current())
     options = Options(name=f"undo {move.tool}", key=("step",))
 
     async def awaited() -> Any:
-        return _work_left(await driver.resolve(undo(step)))
+        return _work_left(await driver.call(lambda: undo(step)))
 
     def blocking() -> Any:
-        return _work_left(drive(BLOCKING.resolve(undo(step))))
+        return _work_left(drive(BLOCKING.call(lambda: undo(step))))
 
     body = awaited if driver.is_async else blocking
     bound = Bound({"step": move.step})

@@ -2,13 +2,15 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from snapguard._model.decide import Repeat
 from snapguard._model.errors import UsageError
 from snapguard._runtime import ambient, context, frameworks
-from snapguard._runtime.drivers import ASYNCIO, BLOCKING, drive
+from snapguard._runtime.bodies import Body, Ending
+from snapguard._runtime.drivers import ASYNCIO, BLOCKING, Driver, TurnedAsync, drive, on_loop
 from snapguard._runtime.flow import perform
 from snapguard._runtime.options import (
     CALLBACKS,
@@ -19,10 +21,11 @@ from snapguard._runtime.options import (
     SafeErrors,
     parse_options,
 )
-from snapguard._runtime.tool import Tool
+from snapguard._runtime.tool import Bound, Tool, layers, wraps_async
 
 P = ParamSpec("P")
 R = TypeVar("R")
+_RUNS_A_LOOP = re.compile(r"(?i)(?<![a-z])(run|runner|sync|loop|result|wait|block|portal)(?![a-z])")
 MARK = "__snapguard__"  # holds the `Tool`; `functools.wraps` carries it to outer decorators
 
 
@@ -104,17 +107,63 @@ def _wrap(options: Options, function: Any) -> Any:
 
 
 def _call(tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    bound = tool.bind(args, kwargs)
-    frame = context.current.get() or ambient.frame(tool.name)
+    if tool.wraps_async:
+        return _call_either(tool, args, kwargs)
     body = functools.partial(tool.body, *args, **kwargs)
-    return drive(perform(frame, tool, bound, body, BLOCKING)).unwrap()
+    return drive(_perform(tool, tool.bind(args, kwargs), body, BLOCKING)).unwrap()
 
 
 async def _acall(tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    bound = tool.bind(args, kwargs)
-    frame = context.current.get() or await ASYNCIO.offload(lambda: ambient.frame(tool.name))
-    body = functools.partial(tool.body, *args, **kwargs)
-    return (await perform(frame, tool, bound, body, ASYNCIO)).unwrap()
+    async def either() -> Any:
+        result = tool.body(*args, **kwargs)
+        return await result if inspect.isawaitable(result) else result
+
+    body = either if tool.wraps_async else functools.partial(tool.body, *args, **kwargs)
+    return (await on_loop(_perform(tool, tool.bind(args, kwargs), body, ASYNCIO))).unwrap()
+
+
+async def _perform(tool: Tool, bound: Bound, body: Body, driver: Driver) -> Ending:
+    frame = context.current() or await driver.offload(lambda: ambient.frame(tool.name))
+    return await perform(frame, tool, bound, body, driver)
+
+
+def _call_either(tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A plain decorator around an async function may hand its coroutine on, or run it to its end.
+
+    Only calling it tells which. So the call begins as a blocking one, unless a loop is running, and
+    turns async if the decorator returns a coroutine.
+    """
+    import asyncio
+
+    hands_on = not _may_run_a_loop(tool.body)
+    if hands_on and asyncio._get_running_loop():
+        return _acall(tool, args, kwargs)
+    was_called = False
+
+    def body() -> Any:
+        nonlocal was_called
+        was_called = True
+        return tool.body(*args, **kwargs)
+
+    async def awaited(ending: Ending | None) -> Any:
+        return (ending or await on_loop(work)).unwrap()
+
+    work = _perform(tool, tool.bind(args, kwargs), body, BLOCKING)
+    try:
+        ending = drive(work)
+    except TurnedAsync:
+        return awaited(None)
+    return awaited(ending) if hands_on and not was_called else ending.unwrap()
+
+
+def _may_run_a_loop(function: Any) -> bool:
+    for layer in layers(function):
+        if inspect.iscoroutinefunction(layer):
+            break
+        code = getattr(layer, "__code__", None)
+        if code is None or any(map(_RUNS_A_LOOP.search, (*code.co_names, *code.co_freevars))):
+            return True
+    return False
 
 
 def _check(options: Options, function: Any) -> bool:
@@ -146,6 +195,7 @@ def _check(options: Options, function: Any) -> bool:
         )
     is_async = inspect.iscoroutinefunction(function)
     for option in CALLBACKS:
-        if not is_async and inspect.iscoroutinefunction(getattr(options, option)):
+        is_awaited = inspect.iscoroutinefunction(getattr(options, option))
+        if is_awaited and not (is_async or wraps_async(function)):
             raise UsageError(f"The guard's option {option} can be async only if the tool is.")
     return is_async

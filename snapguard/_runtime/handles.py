@@ -12,7 +12,7 @@ from snapguard._model.memory import Memory
 from snapguard._model.state import RunStatus
 from snapguard._model.step import NO_RESULT, Step
 from snapguard._runtime import fence, settle
-from snapguard._runtime.drivers import ASYNCIO, BLOCKING, Driver, drive, run_job
+from snapguard._runtime.drivers import ASYNCIO, BLOCKING, Driver, drive, on_loop, run_job
 from snapguard._runtime.ledger import Ledger, LedgerView
 
 
@@ -101,7 +101,7 @@ class Operator(RunView):
         return drive(self._reconcile(BLOCKING))
 
     async def areconcile(self) -> list[Step]:
-        return await self._reconcile(ASYNCIO)
+        return await on_loop(self._reconcile(ASYNCIO))
 
     async def _reconcile(self, driver: Driver) -> list[Step]:
         journal = self._journal

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from snapguard._journal import snapshots
+from snapguard._journal import signals, snapshots
 from snapguard._journal.jobs import Draft
 from snapguard._journal.journal import Journal
 from snapguard._journal.vault import Vault
@@ -92,7 +92,7 @@ def _acquire(journal: Journal, owner: Owner, wait: float, given_up: threading.Ev
         raise journal.refuse_writes
     deadline = Deadline(wait)
     while not journal.log.acquire(owner):
-        if (given_up is not None and given_up.is_set()) or not deadline.pause():
+        if (given_up is not None and given_up.is_set()) or not signals.exposed(deadline.pause):
             if (holder := journal.log.holder()) is None and journal.log.acquire(owner):
                 return
             raise errors.RunBusy(

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -52,6 +53,15 @@ class Options(Struct, frozen=True, kw_only=True):
 
 _POLICY_ONLY = ("warn_once", "errors_finish")
 _NAME_LISTS = ("ignore", "writes", "redact")
+
+
+def signature(function: Callable[..., Any]) -> inspect.Signature:
+    """Annotations may name what is defined later, or only for type checkers."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
 
 
 def parse_options(given: dict[str, Any]) -> Options:
@@ -130,7 +140,7 @@ def _check_combinations(options: Options) -> None:
     for option in CALLBACKS:
         if callable(callback := getattr(options, option)):
             try:
-                inspect.signature(callback).bind(None)
+                signature(callback).bind(None)
             except TypeError:
                 raise UsageError(f"The guard's option {option} must take one step.") from None
             except ValueError:

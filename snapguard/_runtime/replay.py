@@ -43,7 +43,7 @@ class ReplayEntry(Entry):
         super().__init__()
         self._where = (source, store, spec)
 
-    def begin(self, here: context.Frame | None, given_up: threading.Event) -> tuple[Session, bool]:
+    def begin(self, near: list[context.Frame], given_up: threading.Event) -> tuple[Session, bool]:
         spec, original = locate(*self._where)
         session = replays.open_replay(spec, original)
         for notice in replays.never_live(original.state, spec):
@@ -51,9 +51,9 @@ class ReplayEntry(Entry):
         replays.register(spec, session)
         return session, True
 
-    def _exit(self, session: Session, opened: bool, ending: r.Left) -> Callable[[], None]:
+    def _leave(self, session: Session, opened: bool, ending: r.Left) -> Callable[[], None]:
         replays.unregister(session)
-        return super()._exit(session, opened, ending)
+        return super()._leave(session, opened, ending)
 
 
 def replay(

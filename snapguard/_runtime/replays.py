@@ -14,7 +14,7 @@ from snapguard._model.errors import ReplayDiverged, UsageError
 from snapguard._model.memory import Memory
 from snapguard._model.progress import StepState
 from snapguard._model.state import RunState
-from snapguard._runtime import context, divergence
+from snapguard._runtime import divergence
 from snapguard._runtime.opening import Terms
 from snapguard._runtime.run import Run
 from snapguard._runtime.session import Session, open_sessions
@@ -129,13 +129,10 @@ def unregister(session: Session) -> None:
                 replaying.withdraw(spec)
 
 
-def to_join(terms: Terms, here: context.Frame | None) -> Session | None:
+def to_join(terms: Terms, near: list[Session]) -> Session | None:
     """The replay that an entry must join instead of the real run, if any."""
-    sessions = []
-    while here is not None:
-        if here.session.journal.pid == os.getpid():  # a forked child opens a replay of its own
-            sessions.append(here.session)
-        here = here.outer
+    # A forked child opens a replay of its own.
+    sessions = [session for session in near if session.journal.pid == os.getpid()]
     around = [session for session in sessions if session.replayer is not None]
     with _lock:
         ours = [spec for spec, _ in opened]

@@ -1,23 +1,55 @@
 """A run as its owner holds it."""
 
+import contextvars
+import functools
 import inspect
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from typing import Any, ParamSpec, TypeVar, cast
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable
+from contextlib import ContextDecorator
+from types import FrameType
+from typing import Any, ParamSpec, Self, TypeVar, cast
 
+from snapguard._journal import signals
 from snapguard._journal.stored import StoredStep
 from snapguard._model.errors import UsageError
 from snapguard._model.memory import Memory
 from snapguard._model.rollback import Move
 from snapguard._model.step import Step
 from snapguard._runtime import context, going_back, settle
-from snapguard._runtime.drivers import ASYNCIO, BLOCKING, Driver, drive, run_job
+from snapguard._runtime.blocks import Block, Leave
+from snapguard._runtime.drivers import ASYNCIO, BLOCKING, Driver, drive, on_loop, run_job
 from snapguard._runtime.handles import Operator
 from snapguard._runtime.session import Session
 from snapguard._values.show import storable
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+
+class _Scope(Block[None], ContextDecorator):
+    def __init__(self, session: Session, label: str) -> None:
+        super().__init__()
+        self._session, self._label = session, label
+
+    def _recreate_cm(self) -> Self:
+        return type(self)(self._session, self._label)
+
+    def step_in(self, holder: FrameType | None) -> tuple[None, Leave]:
+        frame = context.frame_of(self._session)
+        leave = context.enter(frame._replace(scope=(*frame.scope, self._label)), holder)
+        return None, lambda error: leave()
+
+
+def _each_in(own: contextvars.Context, items: Generator[Any, Any, R]) -> Generator[Any, Any, R]:
+    resume, value = items.send, None
+    while True:
+        try:
+            item = own.run(resume, value)
+        except StopIteration as end:
+            return cast(R, end.value)
+        try:
+            resume, value = items.send, (yield item)
+        except BaseException as error:
+            resume, value = items.throw, error
 
 
 class Run(Operator):
@@ -36,32 +68,28 @@ class Run(Operator):
         memory: Memory = self._session.camera.memory
         return memory
 
-    @contextmanager
-    def _owning(self) -> Iterator[Session]:
-        frame = context.frame_of(self._session)
-        self._session.hold(from_a_body=frame.attempt is not None)
+    async def _owning(self, work: Callable[[], Awaitable[R]]) -> R:
+        self._session.hold(from_a_body=context.frame_of(self._session).attempt is not None)
         try:
-            yield self._session
+            return await work()
         finally:
             self._session.let_go()
 
+    def _save(self, driver: Driver) -> Coroutine[Any, Any, None]:
+        return self._owning(lambda: run_job(driver, self._journal, self._session.save_job()))
+
     def save(self) -> None:
         """Make memory durable now."""
-        with self._owning() as session:
-            self._journal.run(session.save_job())
+        drive(self._save(BLOCKING))
 
     async def asave(self) -> None:
-        with self._owning() as session:
-            await run_job(ASYNCIO, self._journal, session.save_job())
+        await on_loop(self._save(ASYNCIO))
 
-    @contextmanager
-    def scope(self, label: str | int) -> Iterator[None]:
+    def scope(self, label: str | int) -> "_Scope":
         """Add a label to the identity of the calls inside, to do the same thing again."""
         if not isinstance(label, (str, int)):
             raise UsageError(f"A scope's label is text or an integer, not {type(label).__name__}.")
-        frame = context.frame_of(self._session)
-        with context.Inside(frame._replace(scope=(*frame.scope, storable(str(label))))):
-            yield
+        return _Scope(self._session, storable(str(label)))
 
     def bind(self, fn: Callable[P, R]) -> Callable[P, R]:
         """Carry the run, and the current scope and step, into another thread."""
@@ -69,15 +97,24 @@ class Run(Operator):
 
         frame = context.frame_of(self._session)
 
-        def blocking(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
+        def inside(work: Callable[[], Any]) -> Any:
             with context.Inside(context.carried(frame)):
-                return wrapped(*args, **kwargs)
+                return signals.exposed(work)
+
+        def blocking(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
+            return signals.shielded(inside, functools.partial(wrapped, *args, **kwargs))
 
         async def awaited(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
             with context.Inside(context.carried(frame)):
                 return await wrapped(*args, **kwargs)
 
+        def streamed(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
+            # One context for all its items, which the threads that it starts can then copy.
+            own = signals.shielded(inside, contextvars.copy_context)
+            return _each_in(own, wrapped(*args, **kwargs))
+
         wrapper = awaited if inspect.iscoroutinefunction(fn) else blocking
+        wrapper = streamed if inspect.isgeneratorfunction(fn) else wrapper
         return cast(Callable[P, R], wrapt.FunctionWrapper(fn, wrapper))
 
     async def _ask(self, step: StoredStep, driver: Driver) -> None:
@@ -92,8 +129,8 @@ class Run(Operator):
 
         No effect is forgotten. Returns the steps from `n` on that stay done.
         """
-        with self._owning() as session:
-            return going_back.restore(session, n)
+        work = functools.partial(going_back.restore, self._session, n)
+        return drive(self._owning(lambda: BLOCKING.offload(work)))
 
     def plan_rollback(self, n: int, skip: Iterable[int] = ()) -> list[Move]:
         """What `rollback` would do about each step, last step first."""
@@ -107,9 +144,9 @@ class Run(Operator):
         Does nothing if a step is in the way. Returns the steps that it undid.
         `report(done, total)` is called after each undo.
         """
-        with self._owning() as session:
-            return drive(going_back.rollback(session, n, skip, BLOCKING, report))
+        session = self._session
+        return drive(self._owning(lambda: going_back.rollback(session, n, skip, BLOCKING, report)))
 
     async def arollback(self, n: int, skip: Iterable[int] = ()) -> list[Step]:
-        with self._owning() as session:
-            return await going_back.rollback(session, n, skip, ASYNCIO)
+        session = self._session
+        return await on_loop(self._owning(lambda: going_back.rollback(session, n, skip, ASYNCIO)))

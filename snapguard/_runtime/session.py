@@ -84,10 +84,7 @@ class Session:
 
     def let_go(self) -> None:
         if self._drop_hold():
-            try:
-                background.in_thread(self._close_late, "snapguard-exit")
-            except RuntimeError:
-                self._close_late()  # no thread can start while the interpreter shuts down
+            background.in_thread(self._close_late, "snapguard-exit")
 
     def _drop_hold(self) -> bool:
         """True for the one caller that must now close."""

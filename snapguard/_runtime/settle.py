@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Collection
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
+from snapguard._journal import signals
 from snapguard._journal.jobs import Draft, Job
 from snapguard._journal.journal import Journal
 from snapguard._journal.stored import StoredStep, step_state
@@ -33,7 +35,8 @@ def tool_for(journal: Journal, step: StoredStep, session: Session | None = None)
 
 
 async def is_verified(options: Options, step: StoredStep, driver: Driver) -> bool:
-    return options.verify is None or bool(await driver.resolve(options.verify(step)))
+    verify = options.verify
+    return verify is None or bool(await driver.call(partial(verify, step), options.timeout))
 
 
 async def hint_from(
@@ -43,8 +46,10 @@ async def hint_from(
     if not callable(options.compensation):
         return None
     try:
-        text = await driver.resolve(options.compensation(step))
+        text = await driver.call(partial(options.compensation, step))
     except Exception as error:
+        if signals.came_from_a_handler(error):
+            raise
         log.debug("No hint for step %d yet: %s.", step.number, type(error).__name__)
         return None
     return hints.clean(text, secrets) if isinstance(text, str) else None
@@ -78,7 +83,7 @@ async def ask(
     if answer is None and options.reconcile is not None:
         by = "reconcile"
         try:
-            answer = await driver.resolve(options.reconcile(step))
+            answer = await driver.call(partial(options.reconcile, step), options.timeout)
         except Exception as error:
             _log_failure(by, step, error, secrets)
 
@@ -107,6 +112,8 @@ async def ask(
 def _log_failure(
     callback: str, step: StoredStep, error: Exception, secrets: Collection[str]
 ) -> None:
+    if signals.came_from_a_handler(error):
+        raise error
     summary = keep_error(error, secrets)[0]
     log.warning("Step %d stays dirty: its %s raised %r.", step.number, callback, summary)
 

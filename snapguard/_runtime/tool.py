@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from snapguard._model.errors import UsageError
 from snapguard._runtime import frameworks
-from snapguard._runtime.options import Options
+from snapguard._runtime.options import Options, signature
 from snapguard._values.show import storable
 
 _P = inspect.Parameter
@@ -38,6 +38,7 @@ class Tool:
         self.name: str = storable(name)
         self.options = options
         self.function = function
+        self.wraps_async = wraps_async(function)
         self.module: str | None = None
         self.receiver: str | None = None  # `self` or `cls`
         self.defaults: dict[str, Any] = {}
@@ -58,7 +59,7 @@ class Tool:
 
     def _inspect(self, function: Callable[..., Any]) -> None:
         try:
-            self._signature = inspect.signature(function)
+            self._signature = signature(function)
         except ValueError:
             raise UsageError(f"{self.name} has no signature. Wrap it in a function.") from None
         module = getattr(getattr(function, "func", function), "__module__", None)
@@ -107,11 +108,12 @@ class Tool:
         names = getattr(self.function and inspect.unwrap(self.function), "__globals__", {})
         resolved = {}
         for name, parameter in self.parameters.items():
-            resolved[name] = parameter.annotation
-            if isinstance(parameter.annotation, str):
+            annotation = getattr(parameter.annotation, "__forward_arg__", parameter.annotation)
+            resolved[name] = annotation
+            if isinstance(annotation, str):
                 # One by one, as `typing` would, so that a name it cannot find spoils no other.
                 with suppress(Exception):
-                    resolved[name] = eval(parameter.annotation, names)
+                    resolved[name] = eval(annotation, names)
         return resolved
 
     @functools.cached_property
@@ -155,7 +157,7 @@ class Tool:
         key = self.options.key
         assert callable(key)
         try:
-            wanted = inspect.signature(key).parameters.values()
+            wanted = signature(key).parameters.values()
         except ValueError:
             return lambda bound: self._as_called(key, bound)
         named = [p for p in wanted if p.kind in (_P.POSITIONAL_OR_KEYWORD, _P.KEYWORD_ONLY)]
@@ -187,6 +189,19 @@ class Tool:
     @property
     def code(self) -> Any:
         return getattr(self.function and inspect.unwrap(self.function), "__code__", None)
+
+
+def layers(function: Any) -> list[Any]:
+    """A callable, and each one that its decorators wrap."""
+    found: list[Any] = []
+    found.append(inspect.unwrap(function, stop=found.append))
+    return found
+
+
+def wraps_async(function: Any) -> bool:
+    """Whether this is a plain decorator's wrapper around a coroutine function."""
+    outer, *inner = map(inspect.iscoroutinefunction, layers(function))
+    return not outer and any(inner)
 
 
 def defined_tools(name: str) -> list[Tool]:

@@ -42,38 +42,38 @@ class ConversationEntry(RunEntry):
         with _finding:
             self._share = _shares.setdefault((os.getpid(), vault.location, run_id), _Share())
 
-    def begin(self, here: context.Frame | None, given_up: threading.Event) -> tuple[Session, bool]:
+    def begin(self, near: list[context.Frame], given_up: threading.Event) -> tuple[Session, bool]:
         share = self._share
         with share.lock:
             if share.session is None or not share.session.is_open:
-                session, opened = super().begin(here, given_up)
+                session, opened = super().begin(near, given_up)
                 if not opened:
                     return session, False
                 share.session = session
             share.users += 1
             return share.session, True
 
-    def _exit(self, session: Session, opened: bool, ending: r.Left) -> Callable[[], None]:
-        return (lambda: self._leave(session, ending)) if opened else session.let_go
+    def _leave(self, session: Session, opened: bool, ending: r.Left) -> Callable[[], None]:
+        return (lambda: self._give_up(session, ending)) if opened else session.let_go
 
-    def _leave(self, session: Session, ending: r.Left) -> None:
+    def _give_up(self, session: Session, ending: r.Left) -> None:
         share = self._share
         with share.lock:
             if share.users == 1 and _has_calls(session):
                 # A body outlived its timeout. The next turn must join the run, not find it busy.
-                background.in_thread(lambda: self._leave_later(session, ending), "snapguard-exit")
+                background.in_thread(lambda: self._give_up_later(session, ending), "snapguard-exit")
                 return
             share.users -= 1
             if not share.users:
                 share.session = None
-                super()._exit(session, True, ending)()
+                super()._leave(session, True, ending)()
 
-    def _leave_later(self, session: Session, ending: r.Left) -> None:
+    def _give_up_later(self, session: Session, ending: r.Left) -> None:
         never = threading.Event()  # unlike `sleep`, no test freezes it
         while _has_calls(session):
             never.wait(_POLL)
         try:
-            self._leave(session, ending)
+            self._give_up(session, ending)
         except SnapguardError as error:
             log.error("%s", error)
 
@@ -85,7 +85,7 @@ def _has_calls(session: Session) -> bool:
 class AmbientEntry(Entry):
     """Joins the run that SNAPGUARD_RUN names."""
 
-    def begin(self, here: context.Frame | None, given_up: threading.Event) -> tuple[Session, bool]:
+    def begin(self, near: list[context.Frame], given_up: threading.Event) -> tuple[Session, bool]:
         session = ambient.frame("The agent").session
         session.hold()
         return session, False

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple, TypedDict
 
+from snapguard._journal import signals
 from snapguard._journal.settings import load_settings
 from snapguard._journal.vault import Vault, check_run_id
 from snapguard._model.errors import NoActiveRun, SnapguardError, UsageError
@@ -16,7 +17,7 @@ from snapguard._runtime.ambient import current_run
 from snapguard._runtime.arguments import Argument
 from snapguard._runtime.bodies import Body, Ending
 from snapguard._runtime.call import whole_number
-from snapguard._runtime.drivers import ASYNCIO, BLOCKING, Driver, drive
+from snapguard._runtime.drivers import ASYNCIO, BLOCKING, Driver, drive, on_loop
 from snapguard._runtime.entry import Entry, StoreLike, vault_of
 from snapguard._runtime.flow import perform
 from snapguard._runtime.handles import RunView
@@ -100,7 +101,7 @@ class Guarding:
         return check_run_id(str(found)), vault_of(self._store)
 
     def enter(self, source: Any) -> Entry | nullcontext[Run]:
-        if (frame := context.current.get()) is not None:
+        if (frame := context.current()) is not None:
             return nullcontext(frame.session.run)
         if _has_run():
             return AmbientEntry()
@@ -139,7 +140,7 @@ class Guarding:
     async def acall(self, source: Any, call: Invocation, body: Body) -> Reply:
         with _passed_on():
             async with self.enter(source):
-                ending = await self._answer(call, body, ASYNCIO, None)
+                ending = await on_loop(self._answer(call, body, ASYNCIO, None))
         reply: Reply = ending.unwrap()
         return reply
 
@@ -181,7 +182,7 @@ class Guarding:
 
     async def _perform(self, call: Invocation, rule: Rule, body: Body, driver: Driver) -> Any:
         if rule.options is None:
-            return await body() if driver.is_async else body()
+            return await signals.aexposed(body) if driver.is_async else signals.exposed(body)
         if rule.listed:
             call.check_arguments()
         else:
@@ -207,11 +208,11 @@ def function_of(tool: ModelTool) -> Callable[..., str]:
 
 
 def _has_run() -> bool:
-    return context.current.get() is not None or bool(os.environ.get("SNAPGUARD_RUN"))
+    return context.current() is not None or bool(os.environ.get("SNAPGUARD_RUN"))
 
 
 def _frame() -> context.Frame:
-    frame = context.current.get()
+    frame = context.current()
     assert frame is not None
     return frame
 

@@ -34,7 +34,7 @@ class GuardedCall:
         self._late: asyncio.Future[Reply] | None = None
 
     async def answer(self, rule: Rule) -> Json | types.ErrorData:
-        frame, options = context.current.get(), rule.options
+        frame, options = context.current(), rule.options
         assert frame is not None and options is not None
         needs_listing = rule.listed or rule.trust_hints
         described = await self._link.describe(self._params) if needs_listing else {}
@@ -77,7 +77,7 @@ class GuardedCall:
         return self._reply.result
 
     async def _forward(self) -> Json:
-        frame = context.current.get()
+        frame = context.current()
         self._attempt = frame and frame.attempt
         self._reply = await self._link.ask("tools/call", self._params, self._abandon)
         return results.result_in(self._reply)

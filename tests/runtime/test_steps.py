@@ -464,7 +464,8 @@ def test_each_retry_in_an_outage_asks_once_and_the_recovery_settles_them_all():
 
     with snapguard.run("r") as run:
         for _ in range(20):
-            pytest.raises(ConnectionError, charge)
+            with pytest.raises(ConnectionError):
+                charge()
         assert asked == list(range(1, 20))
         is_up.append(True)
         charge()

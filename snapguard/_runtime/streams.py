@@ -1,0 +1,183 @@
+"""`with` blocks that a generator holds open while it yields.
+
+A generator has no context of its own: what it sets leaks to its consumer, and is lost when the next
+item is asked for from another task or thread. So such a block is tied to the generator's frame,
+and a call finds it by looking up its own stack. Tasks and threads that the generator starts have
+other stacks, and find it through their context.
+"""
+
+import contextvars
+import gc
+import inspect
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from types import AsyncGeneratorType, FrameType
+from typing import Any, NamedTuple
+
+from snapguard._model.errors import NoActiveRun
+
+_GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+_ENTERING = ("__enter__", "__aenter__", "enter_context", "enter_async_context")
+# These resume a generator to set something up for other code, which is meant to be inside it.
+_PROVIDERS = {
+    *("_pytest", "pytest_asyncio", "pluggy", "behave"),
+    *("dishka", "litestar", "taskiq_dependencies", "wireup"),
+}
+
+
+class StreamBlock(NamedTuple):
+    value: Any
+    frame: FrameType
+    around: "StreamBlock | None"  # the one that it was entered in
+    is_alone: bool  # its consumer is in no run
+
+    @property
+    def is_open(self) -> bool:
+        return any(block is self for block in open_blocks.get(self.frame, ()))
+
+    def is_inside(self, other: "StreamBlock") -> bool:
+        return self is other or (self.around is not None and self.around.is_inside(other))
+
+
+class _Origin(NamedTuple):
+    """Where a context comes from, for the threads that get a copy of it."""
+
+    thread: int
+    coroutine: Any  # of its task, if it has one
+    entered: tuple[StreamBlock, ...] = ()
+    inherited: StreamBlock | None = None  # the block in which its task was made
+
+
+open_blocks: dict[FrameType, list[StreamBlock]] = {}
+origin: contextvars.ContextVar[_Origin | None] = contextvars.ContextVar("origin", default=None)
+
+
+def holder(frame: FrameType | None) -> FrameType | None:
+    """The streaming generator that holds the block which `frame` is entering, if one does."""
+    while frame is not None:
+        driver: FrameType | None = frame
+        while driver is not None and driver.f_code.co_flags & _GENERATOR:
+            driver = driver.f_back
+        if driver is frame:
+            if frame.f_code.co_name not in _ENTERING:
+                return None
+            frame = frame.f_back
+        elif driver is None:
+            return frame
+        else:
+            package = str(driver.f_globals.get("__name__")).partition(".")[0]
+            if package in _PROVIDERS or driver.f_code.co_name == "_run_tests_and_fixtures":
+                return None
+            if package != "contextlib":
+                return frame
+            frame = driver
+    return None
+
+
+def enter(frame: FrameType, value: Any, *, is_alone: bool) -> StreamBlock:
+    block = StreamBlock(value, frame, on_stack(), is_alone)
+    open_blocks.setdefault(frame, []).append(block)
+    task = None
+    if (asyncio := sys.modules.get("asyncio")) and (loop := asyncio._get_running_loop()):
+        task = asyncio.current_task()
+        if type(factory := loop.get_task_factory()) is not _TaskFactory:
+            loop.set_task_factory(_TaskFactory(factory))
+    entered = (*entered_here(), block)
+    inherited = earlier.inherited if (earlier := origin.get()) else None
+    origin.set(_Origin(threading.get_ident(), task and task.get_coro(), entered, inherited))
+    return block
+
+
+def leave(block: StreamBlock) -> None:
+    if rest := [other for other in open_blocks[block.frame] if other is not block]:
+        open_blocks[block.frame] = rest
+    else:
+        del open_blocks[block.frame]
+
+
+def entered_here() -> list[StreamBlock]:
+    """The open blocks of the generators that this context began, outermost first."""
+    return [block for block in start.entered if block.is_open] if (start := origin.get()) else []
+
+
+def on_stack() -> StreamBlock | None:
+    """The innermost open block of the generators that this thread is running."""
+    return _innermost(_stack(sys._getframe())) if open_blocks else None
+
+
+def current() -> StreamBlock | None:
+    """The block that this code runs in, or on behalf of."""
+    start = origin.get()
+    if (block := on_stack()) or start is None:
+        return block
+    if start.thread == threading.get_ident() or not open_blocks:
+        return start.inherited
+    stack = list(_stack(sys._current_frames().get(start.thread)))
+    if start.coroutine is None:
+        return _sole_block(stack) or start.inherited
+    # The task that sent work to this thread has either begun to wait for it, or is about to.
+    awaiting = _awaiting(start.coroutine)
+    is_running = any(frame in stack for frame in awaiting)
+    return _innermost(stack if is_running else awaiting) or start.inherited
+
+
+def _sole_block(stack: list[FrameType]) -> StreamBlock | None:
+    """A thread may work on while its generator is between items, or be the consumer's."""
+    entered = entered_here()
+    if not entered:
+        return None
+    last = entered[-1]
+    if all(map(last.is_inside, entered)) and (last.frame in stack or last.is_alone):
+        return last
+    raise NoActiveRun(
+        "This thread may belong to a generator that holds a run or scope open, or to the code "
+        "that reads it, so nothing was done. Give the thread its run with run.bind(fn)."
+    )
+
+
+def _innermost(frames: Iterator[FrameType] | list[FrameType]) -> StreamBlock | None:
+    return next((blocks[-1] for blocks in map(open_blocks.get, frames) if blocks), None)
+
+
+def _stack(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def _awaiting(link: Any) -> list[FrameType]:
+    """The frames that a suspended coroutine is inside, innermost first."""
+    frames: list[FrameType] = []
+    while link is not None:
+        frames += filter(None, [getattr(link, "cr_frame", None), getattr(link, "ag_frame", None)])
+        if type(link) is AsyncGeneratorType:
+            link = link.ag_await
+        elif type(link).__name__ in ("async_generator_asend", "anext_awaitable"):
+            link = gc.get_referents(link)[0]  # no attribute gives what it wraps
+        else:
+            link = getattr(link, "cr_await", None) or getattr(link, "gi_yieldfrom", None)
+    return frames[::-1]
+
+
+def _start_task(coroutine: Any) -> None:
+    origin.set(_Origin(threading.get_ident(), coroutine, (), current()))
+
+
+class _TaskFactory:
+    """Tells each new task which block it was made in. The loop's own factory makes it."""
+
+    def __init__(self, earlier: Any) -> None:
+        self._earlier = earlier
+
+    def __call__(self, loop: Any, coroutine: Any, **options: Any) -> Any:
+        if open_blocks:
+            if options.get("context") is None:
+                options["context"] = contextvars.copy_context()
+            # The given context may be the one in use, and a doubt is for the task's calls to raise.
+            with suppress(RuntimeError, NoActiveRun):
+                options["context"].run(_start_task, coroutine)
+        if self._earlier is not None:
+            return self._earlier(loop, coroutine, **options)
+        return sys.modules["asyncio"].Task(coroutine, loop=loop, **options)
