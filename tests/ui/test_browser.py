@@ -1,4 +1,5 @@
 import shutil
+import threading
 
 import pytest
 
@@ -87,6 +88,46 @@ def test_a_slow_double_click_does_not_settle_the_next_step_too(site, page):
     page.mouse.up(click_count=2)
     page.get_by_role("button", name="It did not happen").click()
     expect(page.locator("#notice")).to_contain_text("Step 2 (post) is now not_applied")
+
+
+@pytest.mark.parametrize("scripts", [True, False])
+def test_enter_in_a_field_gives_no_verdict(site, browser, scripts):
+    release = threading.Event()
+
+    @snapguard.guard(timeout=0.01)
+    def pay():
+        release.wait(100)
+
+    with snapguard.run("r"), browser.new_context(java_script_enabled=scripts) as context:
+        try:
+            with pytest.raises(snapguard.ToolTimeout):
+                pay()
+            page, sent = context.new_page(), []
+            page.on("request", lambda request: sent.append(request.post_data))
+            page.goto(site.url.replace("/?", "/runs/r?"))
+            for key in ("Enter", "Space", "Enter", "NumpadEnter", "Shift+Enter", "Control+Enter"):
+                page.get_by_label("It can no longer take effect").press(key)
+            page.get_by_text("Give the result it had").press("Enter")
+            for key in ("Enter", "Control+Enter"):
+                page.locator("textarea").press(key)
+            page.get_by_role("button", name="It did not happen").press("Enter")
+            expect(page.locator("#notice")).to_contain_text("is now not_applied")
+            assert len(list(filter(None, sent))) == 1
+        finally:
+            release.set()
+
+
+def test_a_focused_button_keeps_its_meaning(site, page):
+    posted("r", "ana")
+    page.goto(site.url.replace("/?", "/runs/r?"))
+    page.get_by_role("button", name="Hold run").hover()
+    page.mouse.down()  # a click that is dragged away leaves the focus there, with no ring
+    page.mouse.move(0, 0)
+    page.mouse.up()
+    snapguard.connect().operate("r").hold()
+    expect(page.locator("#freshness")).to_have_text("Updates wait for you")
+    page.keyboard.press("Enter")
+    expect(page.locator("#notice")).to_contain_text("The run is held")
 
 
 def test_going_back_does_not_give_one_step_the_result_of_another(site, page):

@@ -11,9 +11,11 @@ function report(text, state) {
   freshness.className = state;
 }
 
-// A button must not come to mean another step under the pointer, nor typed text be lost.
+// A button must not come to mean another step under the pointer or a key, nor typed text be lost.
 function inUse() {
   return (
+    // No focus selector matches while another window is in front.
+    document.activeElement.matches(`${ACTION} button`) ||
     main.querySelector(`${ACTION} button:enabled:hover, ${ACTION} :focus-visible`) ||
     [...main.querySelectorAll("textarea")].some((field) => field.value) ||
     !getSelection().isCollapsed
@@ -114,7 +116,7 @@ document.addEventListener("click", (event) => {
 
 // Sent again while it is under way, a form would be refused as stale and hide what it had done.
 document.addEventListener("submit", (event) => {
-  if (!event.target.matches(ACTION)) return;
+  if (!event.target.matches(ACTION) || event.submitter?.formMethod === "dialog") return;
   if (document.body.ariaBusy) event.preventDefault();
   document.body.ariaBusy = "true";
 });
