@@ -84,6 +84,8 @@ def decide(state: RunState, call: Request, asked: Mapping[int, bool]) -> Decisio
     if resumed is not None:
         key = resumed.began.idempotency_key
         in_the_way = [step for step in in_the_way if step.began.idempotency_key != key]
+        if call.repeat == "run" and entry is None:
+            in_the_way = []  # calls that began side by side must not hold each other up
     if in_the_way and (obstacle := _obstacle(call, in_the_way, mine, asked)):
         return obstacle
     if entry is not None:
@@ -126,8 +128,9 @@ def _obstacle(
         if step.began.idempotency_key not in unanswered:
             return Ask(step)
     retriable = {step.number for step in mine}
+    warned = {step.began.idempotency_key: step.met for step in dirty}  # of a key's latest attempt
     for step in reversed(dirty):
-        may_retry = call.idempotent or (call.warn_once and step.met)
+        may_retry = call.idempotent or (call.warn_once and warned[step.began.idempotency_key])
         if not (may_retry and step.number in retriable):
             return Refuse("dirty", step)
     return None
