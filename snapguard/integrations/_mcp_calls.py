@@ -7,7 +7,7 @@ from contextlib import suppress
 from mcp import types
 from msgspec.structs import replace
 
-from snapguard._model.errors import SnapguardError
+from snapguard._model.errors import DirtyStep, SnapguardError
 from snapguard._model.step import Step
 from snapguard._runtime import context, flow, tickets
 from snapguard._runtime.attempt import Attempt
@@ -20,6 +20,7 @@ from snapguard.integrations._invocation import Invocation
 from snapguard.integrations._mcp_link import Json, Link, Reply
 
 log = logging.getLogger("snapguard")
+_STALE_STATE = "[snapguard] This call's requestState is wrong, or has been used already."
 
 
 class GuardedCall:
@@ -29,6 +30,7 @@ class GuardedCall:
         self._link = link
         # As a task, the call would return at once and do its work outside the guard.
         self._params = {key: value for key, value in params.items() if key != "task"}
+        self._state = results.state_in(params)
         self._attempt: Attempt | None = None
         self._reply: Reply | None = None
         self._late: asyncio.Future[Reply] | None = None
@@ -54,11 +56,15 @@ class GuardedCall:
                 call.check_policy(rule)
                 call.check_arguments()
             tool, bound = call.as_tool(options, frame.session.journal.settings.nesting_limit)
+            bound = bound._replace(resumes=self._state)
             ending = await flow.perform(frame, tool, bound, self._forward, ASYNCIO)
             if self._reply is None:
                 recorded = ending.unwrap()
         except SnapguardError as error:
-            return results.refusal(error)
+            refusal = results.refusal(error)
+            if isinstance(error, DirtyStep) and self._state is not None:
+                return results.with_note(refusal, _STALE_STATE)
+            return refusal
         finally:
             if self._late is not None:
                 self._link.in_background(self._record_late(self._late))
@@ -73,14 +79,18 @@ class GuardedCall:
                 self._reply.result,
                 "[snapguard] This call may have taken effect before it failed. Check before you "
                 "try it again.",
+                described.get("outputSchema"),
             )
         return self._reply.result
 
     async def _forward(self) -> Json:
         frame = context.current.get()
         self._attempt = frame and frame.attempt
+        questions = self._link.questions
         self._reply = await self._link.ask("tools/call", self._params, self._abandon)
-        return results.result_in(self._reply)
+        return results.result_in(
+            self._reply, resumed=self._state is not None, asked=self._link.questions > questions
+        )
 
     def _abandon(self, reply: "asyncio.Future[Reply]") -> None:
         self._late = reply
@@ -89,7 +99,8 @@ class GuardedCall:
         """Only a success settles it: an error may merely acknowledge the cancellation."""
         attempt = self._attempt
         assert attempt is not None
-        with suppress(results.ToolError, results.Rejected, results.InputRequired, tickets.CutShort):
+        pauses = results.InputRequired, results.Suspended
+        with suppress(results.ToolError, results.Rejected, tickets.CutShort, *pauses):
             ending = Ending(results.result_in(await reply))
             try:
                 await asyncio.to_thread(tickets.record_ending, attempt.call, attempt.number, ending)

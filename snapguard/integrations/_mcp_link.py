@@ -31,9 +31,12 @@ def _gone(request_id: str | None) -> types.JSONRPCError:
 class Link:
     """Its request ids are its own, so a late reply is never taken for another call's."""
 
-    def __init__(self, send: Send) -> None:
+    def __init__(self, send: Send, prepare: Callable[[Json], None]) -> None:
+        """`prepare` may change each tool that the server lists, before anyone sees it."""
         self.tools: dict[str, Json] = {}
+        self.questions = 0  # how many requests the server has made of the client
         self._send = send
+        self._prepare = prepare
         self._closed = False
         self._prefix = f"snapguard-{os.urandom(6).hex()}-"
         self._serial = itertools.count(1)
@@ -91,6 +94,7 @@ class Link:
         tools = page.get("tools")
         for tool in tools if isinstance(tools, list) else ():
             if isinstance(tool, dict) and isinstance(tool.get("name"), str):
+                self._prepare(tool)
                 self.tools[tool["name"]] = tool
 
     async def describe(self, call: Json) -> Json:

@@ -18,6 +18,7 @@ from snapguard._runtime.outcomes import keep_error
 from snapguard._runtime.policy import Policy
 from snapguard.integrations._mcp_calls import GuardedCall
 from snapguard.integrations._mcp_link import Json, Link, Reply, Send, envelope_of
+from snapguard.integrations._mcp_results import make_room_for_notes
 from snapguard.integrations._mcp_tools import RunTools
 
 log = logging.getLogger("snapguard")
@@ -49,7 +50,7 @@ class Proxy:
         self._own = own
         self._to_client = to_client
         self._to_server = to_server
-        self._link = Link(to_server)
+        self._link = Link(to_server, self._prepare)
         # By the client's request id, as text: clients differ in how they spell it to cancel.
         self._passed: dict[str, str] = {}
         self._calls: dict[asyncio.Task[None], str] = {}
@@ -91,6 +92,8 @@ class Proxy:
                 method = self._passed.pop(str(message.id), None)
                 if isinstance(message, types.JSONRPCResponse):
                     self._amend(method, message.result)
+            elif isinstance(message, types.JSONRPCRequest):
+                self._link.questions += 1
             elif message.method == "notifications/tools/list_changed":
                 self._link.tools.clear()
             await self._to_client(message)
@@ -105,6 +108,11 @@ class Proxy:
                 result["tools"] += [
                     t for t in self._own.listed if t["name"] not in self._link.tools
                 ]
+
+    def _prepare(self, tool: Json) -> None:
+        rule = self._policy.rule(tool["name"])
+        if rule.listed and rule.options is not None:
+            make_room_for_notes(tool.get("outputSchema"))
 
     async def _answer(self, request: types.JSONRPCRequest) -> None:
         params = request.params or {}

@@ -23,6 +23,7 @@ from snapguard._runtime.entry import RunEntry
 from snapguard._runtime.opening import Terms
 from snapguard._runtime.policy import Policy
 from snapguard.integrations._mcp_proxy import Proxy, sender
+from snapguard.integrations._mcp_text import MENDED_UTF8, mended_json
 from snapguard.integrations._mcp_tools import RunTools
 from snapguard.integrations._model_tools import ModelTool
 
@@ -81,6 +82,7 @@ async def _proxy(policy: Policy, own: RunTools, command: Sequence[str]) -> bool:
         command=sys.executable,
         args=["-I", "-S", keeper, str(os.getpid()), *command],
         env={name: value for name, value in os.environ.items() if name not in _WITHHELD},
+        encoding=MENDED_UTF8,
     )
     stop, lines = asyncio.Event(), _InputLines()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -136,7 +138,7 @@ class _InputLines:
             with suppress(OSError), open(os.dup(0), encoding="utf-8-sig", errors="replace") as file:
                 for line in file:
                     if not line.isspace():
-                        loop.call_soon_threadsafe(self._lines.put_nowait, line)
+                        loop.call_soon_threadsafe(self._lines.put_nowait, mended_json(line))
             loop.call_soon_threadsafe(self.end)
 
     def end(self) -> None:

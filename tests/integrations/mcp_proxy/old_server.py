@@ -7,6 +7,7 @@ import sys
 import time
 
 SCHEMA = {"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]}
+SCHEMA["maxProperties"] = 2
 PAGES = [
     [{"name": "send", "inputSchema": {"type": "object"}, "outputSchema": SCHEMA}],
     [
@@ -41,9 +42,17 @@ for line in sys.stdin:
         with open("effects", "a") as file:
             file.write(f"{params['name']}{' as a task' * ('task' in params)}\n")
         reply = arguments.get("reply", {"result": {"content": []}})
+        state = params.get("requestState") or ""
+        reply = arguments.get("rounds", {}).get(state, reply)
+        if params["name"].endswith("cut"):
+            cut = "Sent \ud83d"
+            write(method="notifications/message", params={"level": "info", "data": cut})
+            reply = {"result": {"content": [{"type": "text", "text": cut}]}}
+            if "fail" in arguments:
+                reply = {"error": {"code": 1, "message": cut}}
         if arguments.get("then") == "exit":
             sys.exit(3)
-        if "then" not in arguments:
+        if "then" not in arguments or state:
             write(id=request.get("id"), **reply)
             continue
         held.append({"id": request["id"], **reply})
@@ -52,7 +61,10 @@ for line in sys.stdin:
         write(method="notifications/message", params={"level": "info", "data": os.getpid()})
         if arguments["then"] == "hang":
             time.sleep(200)
+    elif method == "vendor/echo":
+        write(id=request["id"], result={"spelled": ascii(params["text"]), **params})
     elif method == "vendor/release":
+        held[-1].get("result", {}).update(params)
         write(**held.pop())
         write(id=request["id"], result={"echo": params})
     elif "id" in request:

@@ -9,9 +9,13 @@ import anyio
 from mcp import types
 from mcp.server.mcpserver import Context, Elicit, MCPServer, Resolve, Sample
 from mcp.server.mcpserver.exceptions import ToolError
+from mcp.server.request_state import RequestStateSecurity
 from pydantic import BaseModel
 
-server = MCPServer("mail", instructions="Be brief.", log_level="CRITICAL")
+lasting = RequestStateSecurity(keys=[b"a made-up key that outlives the process"])
+server = MCPServer(
+    "mail", instructions="Be brief.", log_level="CRITICAL", request_state_security=lasting
+)
 
 
 def effect(line):
@@ -19,7 +23,7 @@ def effect(line):
         file.write(f"{line}\n")
 
 
-class Receipt(BaseModel):
+class Receipt(BaseModel, extra="forbid"):
     id: str
 
 
@@ -75,6 +79,19 @@ def sign(
 ) -> str:
     effect("signed")
     return f"{text.content.text}, {who.name}"
+
+
+@server.tool()
+def sell(to: str, ctx: Context) -> str | types.InputRequiredResult:
+    stage = {None: "charged", "charged": "packed", "packed": "posted"}[ctx.request_state]
+    effect(f"{stage} {to}")
+    return "sold" if stage == "posted" else types.InputRequiredResult(request_state=stage)
+
+
+@server.tool()
+async def subscribe(to: str, ctx: Context) -> str:
+    effect(f"charged {to}")
+    return (await ctx.elicit("Sign as?", Consent)).action
 
 
 @server.tool()

@@ -85,8 +85,10 @@ def test_everything_passes_through_in_both_eras(mode, version, monkeypatch):
             first, second = await asyncio.gather(
                 *(mail.call_tool("send", {"to": "ana", "body": body}) for body in ("Hi", "Hello"))
             )
-            assert first.structured_content == second.structured_content == {"id": "m-ana"}
-            assert "was not run again" in text(first) + text(second)
+            made, reused = sorted((first, second), key=lambda result: len(result.content))
+            note = reused.content[-1].text
+            assert made.structured_content == {"id": "m-ana"} and "was not run again" in note
+            assert reused.structured_content == {"snapguard": note, "id": "m-ana"}
             assert effects().count("sent ana") == 1
 
     asyncio.run(main())
@@ -120,7 +122,7 @@ def test_an_agent_killed_after_the_effect_is_told_and_does_not_repeat_it():
     async def main():
         async with client(*SERVER) as mail:
             done = await mail.call_tool("send", {"to": "ana", "body": "Hello again"})
-            assert (done.is_error, done.structured_content) == (False, {"id": "m-ana"})
+            assert (done.is_error, done.structured_content["id"]) == (False, "m-ana")
             assert "was not run again" in text(done)
             for _ in range(2):
                 unknown = await mail.call_tool("send", {"to": "slow", "body": "Hello again"})
@@ -128,10 +130,48 @@ def test_an_agent_killed_after_the_effect_is_told_and_does_not_repeat_it():
             assert "step 2" in text(await mail.call_tool("snapguard_briefing"))
             snapguard.connect().operate("job").resolve(2, True, {"id": "found"})
             settled = await mail.call_tool("send", {"to": "slow", "body": "Hello again"})
-            assert (settled.is_error, settled.structured_content) == (False, {"id": "found"})
+            assert (settled.is_error, settled.structured_content["id"]) == (False, "found")
 
     asyncio.run(main())
     assert effects() == ["sent ana", "returned ana", "sent slow"]
+
+
+def test_only_the_latest_state_continues_a_call_that_asked_even_after_a_restart():
+    def sell(shop, state=None):
+        options = {"request_state": state, "allow_input_required": True}
+        return shop.session.call_tool("sell", {"to": "ana"}, **options)
+
+    async def main():
+        async with client(*SERVER) as shop:
+            charged = (await sell(shop)).request_state
+            assert "only the call that echoes its requestState" in text(await sell(shop))
+            packed = (await sell(shop, charged)).request_state
+        assert statuses() == ["dirty", "dirty"]
+        async with client(*SERVER) as shop:
+            assert "DirtyStep" in text(await sell(shop))
+            for state in (charged, "made up"):
+                assert "is wrong, or has been used" in text(await sell(shop, state))
+            both = await asyncio.gather(sell(shop, packed), sell(shop, packed))
+            assert [result.structured_content["result"] for result in both] == ["sold", "sold"]
+            assert "was not run again" in text(await sell(shop))
+
+    asyncio.run(main())
+    assert (effects(), statuses()) == (["charged ana", "packed ana", "posted ana"], ["done"] * 3)
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+def test_a_tool_that_acts_and_then_cannot_ask_is_not_run_twice(mode):
+    async def unknown(context, params):
+        return mcp.types.ErrorData(code=mcp.types.METHOD_NOT_FOUND, message="Method not found")
+
+    async def main():
+        async with client(*SERVER, mode=mode, elicitation_callback=unknown) as shop:
+            with pytest.raises(mcp.MCPError, match=r"no back-channel|Method not found"):
+                await shop.call_tool("subscribe", {"to": "ana"})
+            assert "DirtyStep" in text(await shop.call_tool("subscribe", {"to": "ana"}))
+
+    asyncio.run(main())
+    assert effects() == ["charged ana"]
 
 
 def test_a_sync_tool_that_outlives_the_clients_timeout_or_fails_is_not_run_twice():
@@ -198,9 +238,10 @@ def test_a_new_client_falls_back_to_an_old_server():
             assert old.protocol_version == "2025-03-26"
             assert len((await old.list_tools(cursor="2")).tools) == 3
             assert not (await old.call_tool("trusted_put")).is_error
+            assert text(await old.call_tool("cut")) == "Sent \ufffd"
 
     asyncio.run(main())
-    assert statuses() == ["done"]
+    assert statuses() == ["done", "done"]
 
 
 def test_with_no_server_it_serves_the_runs_tools_and_leaves_the_run_free():

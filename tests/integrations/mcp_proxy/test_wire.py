@@ -118,6 +118,80 @@ def test_errors_hints_and_odd_requests(wire):
     assert unfit["content"][0]["text"] == "it arrived" and "Treat it as done" in str(unfit)
 
 
+def asks(state=None):
+    return {"result": {"resultType": "input_required", "requestState": state}}
+
+
+def test_rounds_of_input(wire):
+    def runs(name, state=None, **arguments):
+        before = len(effects())
+        wire.ask("tools/call", name=name, arguments=arguments, requestState=state)
+        return len(effects()) > before
+
+    assert runs("send", to="a", reply=asks()) and runs("send", to="a", reply=asks(""))
+    assert statuses() == ["not_applied"] * 2
+
+    assert runs("send", to="b", reply=asks("poll"))
+    assert all(runs("send", "poll", to="b", reply=asks("poll")) for _ in range(2))
+    assert runs("send", "poll", to="b", reply={"error": {"code": -32042, "message": "Sign in"}})
+    assert runs("send", "poll", to="b", reply=asks())
+    assert not runs("send", "poll", to="b") and not runs("send", to="b")
+
+    # A tool with no entry is warned once, also when the server has forgotten the state.
+    expired = {"error": {"code": -32602, "message": "Invalid or expired requestState"}}
+    for name in ("abandoned", "forgotten"):
+        assert runs(name, rounds={"": asks("s"), "s": expired})
+    assert runs("forgotten", "s", rounds={"": asks("s"), "s": expired})
+    for name in ("abandoned", "forgotten"):
+        assert [runs(name, rounds={"": asks("s"), "s": expired}) for _ in range(2)] == [False, True]
+
+    held = {"then": "wait", "rounds": {"": asks("s")}}
+    for _ in range(2):
+        wire.hold("twins", **held)
+    for state in ("one", "two"):
+        wire.begin("vendor/release", requestState=state)
+        wire.read(), wire.read()
+    assert runs("twins", "one", **held) and runs("twins", "two", **held)
+
+
+def test_a_note_is_in_whichever_part_of_the_result_is_shown(wire):
+    def twice(name, to, **result):
+        reply = {"result": {"content": [], **result}}
+        return [wire.call(name, to=to, reply=reply) for _ in range(2)]
+
+    failed, _ = twice("send", "a", isError=True, structuredContent={"id": "1"})
+    assert "may have taken effect" in failed["structuredContent"]["snapguard"]
+    _, free = twice("send_free", "b", structuredContent={"id": "1"})
+    assert free["structuredContent"] == {"snapguard": free["content"][-1]["text"], "id": "1"}
+
+    for name, data, is_error in [
+        ("send_free", ["x"], None),
+        ("send_free", {"snapguard": "the server's own"}, None),
+        ("send", {"id": "1", "fills": "the schema"}, True),
+    ]:
+        first, again = twice(name, str(data), structuredContent=data)
+        assert first == {"content": [], "structuredContent": data}
+        assert "structuredContent" not in again and again.get("isError") is is_error
+        spelled, note = (block["text"] for block in again["content"])
+        assert json.loads(spelled) == data and "was not run again" in note
+
+
+def test_half_an_emoji_loses_no_message(wire):
+    wire.begin("tools/call", name="send_cut", arguments={"to": "\ud83d"})
+    assert wire.read()["params"]["data"] == "Sent \ufffd"
+    assert wire.read()["result"] == {"content": [{"type": "text", "text": "Sent \ufffd"}]}
+    assert "was not run again" in str(wire.call("send_cut", to="\ud83d"))
+    assert wire.call("send_cut", to="bo", fail=True) == {"code": 1, "message": "Sent \ufffd"}
+    assert (effects(), statuses()) == (["send_cut"] * 2, ["done", "dirty"])
+
+    snapguard.connect().operate("job").resolve(2, True, "found \udc00")
+    assert wire.call("send_cut", to="bo")["content"][0]["text"] == "found \ufffd"
+
+    whole = r"\ud83d " + "😀" * 20_000  # long enough for reads to end inside a pair
+    echo = wire.ask("vendor/echo", text=f"\ude00\\\ud83d😀{whole}")
+    assert echo["text"] == f"\ufffd\\\ufffd😀{whole}" and echo["spelled"] == ascii(echo["text"])
+
+
 def test_a_late_success_is_recorded_and_a_late_error_settles_nothing(wire):
     cancelled = {"error": {"code": 0, "message": "Request cancelled"}}
     number, _ = wire.hold("git", reply=cancelled)
