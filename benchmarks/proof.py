@@ -1,4 +1,4 @@
-"""The long form of snapguard's own proof: the state machine, the load test and the fuzzers.
+"""The long form of snapguard's own proof: the state machine, load, interrupts and fuzzers.
 
     python benchmarks/proof.py [--effort 10] [--seed N] [PART ...]
 
@@ -18,6 +18,7 @@ PROOF = Path(__file__).resolve().parent.parent / "tests" / "proof"
 PARTS = {
     "machine": ["test_state_machine.py"],
     "load": ["test_load.py"],
+    "interrupts": ["test_interrupts.py"],
     "power": ["test_power_loss.py"],
     "fuzz": ["test_fuzz.py", "test_fuzz_files.py"],
 }

@@ -194,10 +194,10 @@ class Chain:
             raise self.damaged(position, error) from None
         return detail
 
-    def outcome_at_hand(self, position: int) -> r.Outcome:
-        """An empty one, unless its row has been read ahead."""
+    def detail_at_hand(self, position: int, kind: type[D]) -> D | None:
+        """None, unless its row has been read ahead."""
         row = self._nearby.get(position)
-        return self.detail(position, r.Outcome, self.body(position, row)) if row else r.Outcome()
+        return row and self.detail(position, kind, self.body(position, row))
 
     def blob(self, digest: bytes) -> bytes:
         position = self.state.blobs.get(digest)

@@ -146,6 +146,10 @@ def _content(chain: Chain, value: r.Value) -> bytes:
     return chain.blob(value.blob) if value.blob is not None else value.inline or b"\xc0"
 
 
+def stored_tree(chain: Chain, value: r.Value) -> tree.Tree:
+    return tree.unpack(_content(chain, value))
+
+
 def restore(chain: Chain, value: r.Value, what: str) -> Any:
     """The exact value, or a `Missing` that says why not."""
     if value.lost is not None:

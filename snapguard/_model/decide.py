@@ -11,7 +11,14 @@ from snapguard._model.state import RunState
 
 Repeat = Literal["reuse", "refuse", "run"]
 Refusal = Literal[
-    "done", "dirty", "recursive", "unknown target", "reached", "blocked", "out of order"
+    "done",
+    "dirty",
+    "ambiguous",
+    "recursive",
+    "unknown target",
+    "reached",
+    "blocked",
+    "out of order",
 ]
 
 
@@ -26,6 +33,7 @@ class Request(Struct, frozen=True, gc=False):
     ancestors: tuple[int, ...] = ()
     warn_once: bool = False  # a dirty step stops one retry and lets the next through
     resumes: int | None = None  # a suspended step whose token this call carries
+    strangers: frozenset[bytes] = frozenset()  # idempotency keys that may be another call's
 
 
 class Start(Struct, frozen=True, gc=False):
@@ -93,6 +101,7 @@ def decide(state: RunState, call: Request, asked: Mapping[int, bool]) -> Decisio
             return Refuse("blocked")
         if entry.bucket == "passed" or call.position != entry.position + 1:
             return Refuse("out of order")
+    mine = [step for step in mine if step.began.idempotency_key not in call.strangers]
     return Start(resumed or (_attempt_to_continue(mine) if mine else None))
 
 
@@ -133,6 +142,8 @@ def _obstacle(
         may_retry = call.idempotent or (call.warn_once and warned[step.began.idempotency_key])
         if not (may_retry and step.number in retriable):
             return Refuse("dirty", step)
+        if step.began.idempotency_key in call.strangers and call.repeat != "run":
+            return Refuse("ambiguous", step)
     return None
 
 

@@ -184,6 +184,8 @@ class Intent(_Stored):
     outside_key: dict[str, bytes] | None = None
     keep_result: bool = True
     secret_in_key: bool = False  # then a fixture must hold no digest of this call
+    # Digests of what identity leaves out, by "kind label": they can only make a match doubtful.
+    traits: dict[str, bytes] | None = None
 
 
 class Outcome(_Stored):

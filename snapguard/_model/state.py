@@ -40,6 +40,7 @@ class RunState:
         self.running: dict[int, StepState] = {}
         self.dirty: dict[int, StepState] = {}
         self.modules: dict[str, str] = {}
+        self.by_tool: dict[str, list[StepState]] = {}
         self.blobs: dict[bytes, int] = {}
         self.events: list[Event] = []
         self.ledger = LedgerState()
@@ -115,6 +116,7 @@ class RunState:
         self.steps[record.number] = self.running[record.number] = step
         self.last_step = max(self.last_step, record.number)
         self._list(step)
+        self.by_tool.setdefault(record.tool, []).append(step)
         for number in record.undoes:
             self._undos.setdefault(number, []).append(step)
         if record.module is not None:

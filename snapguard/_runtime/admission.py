@@ -8,24 +8,27 @@ from msgspec.structs import replace
 
 from snapguard._journal import probes
 from snapguard._journal.jobs import Draft, Job
+from snapguard._journal.journal import Journal
 from snapguard._journal.snapshots import Capture
-from snapguard._journal.stored import StoredStep, restore, result_of
+from snapguard._journal.stored import StoredStep, restore, result_of, stored_tree
 from snapguard._model import records as r
 from snapguard._model.decide import Ask, Decision, Refuse, Request, Reuse, Start, Wait, decide
 from snapguard._model.errors import SnapguardError, UsageError
 from snapguard._model.progress import StepState
 from snapguard._model.state import RunState
 from snapguard._model.step import NO_RESULT, Missing
-from snapguard._runtime import context, refusals, settle, witness
+from snapguard._runtime import context, doubts, refusals, settle, witness
 from snapguard._runtime.attempt import Attempt, add_intent
 from snapguard._runtime.call import Call
 from snapguard._runtime.drivers import Driver, run_job
 from snapguard._runtime.session import Session
 from snapguard._stores.clock import steady
+from snapguard._values.optional_fields import Shapes, shapes_in
 from snapguard._values.show import printable
 
 log = logging.getLogger("snapguard")
 _RECALL_SECONDS = 0.02
+_SAMPLED = 8
 
 
 class Answer(NamedTuple):
@@ -61,7 +64,7 @@ async def admit(attempt: Attempt, driver: Driver) -> Answer | None:
             if attempt.closed:
                 return None
             session.check_owner(draft)
-            decision = decide(draft.state, _request(draft.state, call), asked)
+            decision = decide(draft.state, request_for(draft.state, call, session.callers), asked)
             return carry_out(draft, attempt, decision, capture, found)
 
         attempt.asking = True
@@ -75,7 +78,9 @@ async def admit(attempt: Attempt, driver: Driver) -> Answer | None:
         attempt.asking = False
         if isinstance(verdict, Unsettled):
             number = verdict.step.number
-            own = verdict.step.tool == call.tool.name
+            # The closure that made the step may ask another account than this one would.
+            maker = session.callers.get(number)
+            own = verdict.step.tool == call.tool.name and not witness.is_rival(maker, call)
             tool = call.tool if own else settle.tool_for(attempt.journal, verdict.step, session)
             asked[number], result = await settle.ask(verdict.step, tool, driver, call.secrets)
             if asked[number]:
@@ -86,16 +91,35 @@ async def admit(attempt: Attempt, driver: Driver) -> Answer | None:
             return conclude(attempt, verdict)
 
 
-def _request(state: RunState, call: Call) -> Request:
-    """The call's request, naming the suspended step whose token it carries."""
+def request_for(state: RunState, call: Call, callers: Mapping[int, witness.Caller]) -> Request:
+    """The call's request, with what the records of its unfinished matches say about it."""
+    request = call.request
+    unfinished = state.unfinished(request.identity)
+    if not unfinished:
+        return request
+    latest = {step.began.idempotency_key: step for step in unfinished}
+    strangers = (k for k, s in latest.items() if _refusal(call, s, callers.get(s.number))[0])
+    request = replace(request, strangers=frozenset(strangers))
     if call.bound.resumes is not None:
         digest = call.token_digest(call.bound.resumes)
-        for step in reversed(state.unfinished(call.request.identity)):
+        for step in reversed(unfinished):
             if step.status == "dirty" and step.error_record:
                 left = call.journal.detail(step.error_record, r.Outcome).result
                 if left is not None and left.digest == digest:
-                    return replace(call.request, resumes=step.number)
-    return call.request
+                    return replace(request, resumes=step.number)
+    return request
+
+
+def earlier_shapes(journal: Journal, tool: str) -> list[Shapes]:
+    """The fields that the classes of a tool's arguments had in its first and latest steps."""
+    steps = journal.read(lambda state: state.by_tool.get(tool, [])[:])
+    found: list[Shapes] = []
+    for step in {*steps[:_SAMPLED], *steps[-_SAMPLED:]}:
+        values = journal.detail(step.intent_record, r.Intent).args.values()
+        shapes = dict(shapes_in([stored_tree(journal, value) for value in values]))
+        if shapes and shapes not in found:
+            found.append(shapes)
+    return found
 
 
 def conclude(attempt: Attempt, verdict: Verdict) -> Answer | None:
@@ -136,7 +160,11 @@ def recall(session: Session, call: Call) -> Any:
     step = session.journal.glance(lambda state: _plain_repeat(session, state, call))
     if step is None:
         return NO_RESULT
-    stored = session.journal.outcome_at_hand(step.result_record).result
+    intent = session.journal.detail_at_hand(step.intent_record, r.Intent)
+    outcome = session.journal.detail_at_hand(step.result_record, r.Outcome)
+    if intent is None or outcome is None or doubts.about(call, step, intent, None):
+        return NO_RESULT
+    stored = outcome.result
     if stored is None or stored.blob is not None:
         return NO_RESULT
     result = restore(session.journal, stored, "The result")
@@ -151,7 +179,7 @@ def _plain_repeat(session: Session, state: RunState, call: Call) -> StepState | 
     if type(decision) is not Reuse or state.owner != session.owner:
         return None
     step = decision.step
-    return None if step.number in session.callers or _arguments_differ(step, call) else step
+    return None if step.number in session.callers or doubts.arguments_differ(step, call) else step
 
 
 def carry_out(
@@ -167,39 +195,33 @@ def carry_out(
             return other or refusals.dirty_step(call.journal, step)
         case Ask(step):
             return Unsettled(StoredStep(call.journal, step).preload())
-        case Refuse("done", StepState() as step):
-            earlier = session.callers.get(step.number)
-            return doubt(call, step, earlier) or refuse(draft, call, decision)
         case Reuse(step):
-            earlier = session.callers.get(step.number)
-            return doubt(call, step, earlier) or reuse(draft, call, step, earlier, found)
-    return refuse(draft, call, decision)
+            return reuse(draft, call, step, session.callers.get(step.number), found)
+    earlier = session.callers.get(decision.step.number) if decision.step else None
+    return refuse(draft, call, decision, earlier)
 
 
-def refuse(draft: Draft, call: Call, decision: Refuse) -> SnapguardError:
-    error = refusals.refusal(call.journal, call.request, decision)
+def _refusal(
+    call: Call, step: StepState, earlier: witness.Caller | None
+) -> tuple[SnapguardError | None, str | None]:
+    """Why the call may not be taken for this step, or else what to warn of."""
+    doubt = doubts.about(call, step, call.journal.detail(step.intent_record, r.Intent), earlier)
+    if doubt is None or doubt.advice is None:
+        return None, doubt and doubt.difference
+    return refusals.ambiguous(call.journal, step, doubt.difference, doubt.advice), None
+
+
+def refuse(
+    draft: Draft, call: Call, decision: Refuse, earlier: witness.Caller | None = None
+) -> SnapguardError:
     step = decision.step
+    is_a_match = step is not None and decision.why in ("done", "ambiguous")
+    if step and is_a_match and (ambiguous := _refusal(call, step, earlier)[0]):
+        return ambiguous
+    error = refusals.refusal(call.journal, call.request, decision)
     if decision.why == "dirty" and step is not None and not step.met:
         draft.add(r.Met(step.number))
     return error
-
-
-def _arguments_differ(step: StepState, call: Call) -> bool:
-    """A fixture blanks the digest of a call that had credentials."""
-    return step.began.arguments not in (b"", call.digest)
-
-
-def doubt(call: Call, step: StepState, earlier: witness.Caller | None) -> SnapguardError | None:
-    """The default key leaves things out. If one of them changed, this may be another call."""
-    if call.outside_key is None:
-        return None
-    difference = earlier and earlier.differs_from(witness.caller_of(call, made_it=False))
-    if not difference and _arguments_differ(step, call):
-        before = call.journal.detail(step.intent_record, r.Intent).outside_key or {}
-        if changed := call.changed_outside_key(before):
-            names = ", ".join(map(repr, changed))
-            difference = f"a credential or a default has changed ({names})"
-    return refusals.ambiguous(call.journal, step, difference) if difference else None
 
 
 def reuse(
@@ -209,16 +231,18 @@ def reuse(
     earlier: witness.Caller | None = None,
     found: Mapping[int, Any] | None = None,
 ) -> Answer | SnapguardError:
+    ambiguous, note = _refusal(call, step, earlier)
+    if ambiguous is not None:
+        return ambiguous
     result = result_of(call.journal, step)
     just_found = found is not None and step.number in found
     if type(result) is Missing and found is not None:
         result = found.get(step.number, result)
     if type(result) is Missing:
         return refusals.no_result(call.journal, step, result.message)
-    note = None
-    if _arguments_differ(step, call):
+    if note is None and doubts.arguments_differ(step, call):
         note = "arguments outside the key differ"
-    elif earlier is not None and earlier.made_it and not just_found:
+    elif note is None and earlier is not None and earlier.made_it and not just_found:
         note = "the first call was made in this process"
     answer = Answer(result, StoredStep(call.journal, step), note)
     if note is not None:

@@ -1,6 +1,6 @@
 """One argument, frozen before the body can change it: its stored form and its canonical forms."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from snapguard._journal.journal import Journal
@@ -19,6 +19,9 @@ _UNMISTAKABLE = 8
 
 
 class Argument:
+    classes: Mapping[tuple[str, str], type] = {}  # of the objects in it
+    reduced: Sequence[Any] = ()  # the values in it that are spelled as their base type
+
     def __init__(self, value: Any, depth: int, *, is_secret: bool = False) -> None:
         self.lost: str | None = None
         self.opaque: str | None = None
@@ -46,6 +49,7 @@ class Argument:
         encoder = Encoder(depth, _MOST_ITEMS, lenient=True)
         self.tree = encoder.encode(value)
         self.opaque = encoder.opaque
+        self.classes, self.reduced = encoder.classes, encoder.reduced
         self.lost = encoder.inexact and f"it holds {encoder.inexact}"
         self.is_secret = is_secret and holds_secret(self.tree)
         self.safe = REDACTED if self.is_secret else redact_tree(self.tree)

@@ -1,22 +1,29 @@
 """One call of a tool, worked out before anything runs: its identity and what is stored of it."""
 
 import functools
+import logging
 import os
+from collections.abc import Iterable
 from typing import Any
+
+from msgspec.structs import replace
 
 from snapguard._journal.journal import Journal
 from snapguard._model.decide import Request
 from snapguard._model.entries import LONGEST_SEQUENCE, LONGEST_TARGET
 from snapguard._model.errors import UsageError
 from snapguard._model.records import Intent
-from snapguard._runtime import frameworks, hints
+from snapguard._runtime import frameworks, hints, traits
 from snapguard._runtime.arguments import Argument
 from snapguard._runtime.tool import Bound, Tool
+from snapguard._values.canonical import canonical
+from snapguard._values.optional_fields import Shapes, Thinner, defaults_of
 from snapguard._values.redact import is_credential
 from snapguard._values.scalars import odd_bytes
-from snapguard._values.show import storable
-from snapguard._values.tree import pack
+from snapguard._values.show import printable, storable
+from snapguard._values.tree import TUPLE, Tree, pack, tag_of
 
+log = logging.getLogger("snapguard")
 SHORT_DIGEST = 8
 _CREDENTIAL, _DEFAULT = b"c", b"d"
 
@@ -43,6 +50,23 @@ def whole_number(value: Any, what: str, least: int) -> int:
     return int(value)
 
 
+def _is_blank(tree: Tree) -> bool:
+    if type(tree) in (list, dict) and tag_of(tree) <= TUPLE:
+        parts = tree.values() if type(tree) is dict else tree[bool(tag_of(tree)) :]
+        return all(map(_is_blank, parts))
+    return tree is None or tree == ""
+
+
+@functools.cache
+def _warn_of_factory(tool: str, field: str) -> None:
+    log.warning(
+        "%s has a default_factory, and is part of what identifies a call of %s. If the factory "
+        "makes a new value each time, a resume will repeat the call. Give the guard a key=.",
+        printable(field),
+        printable(tool),
+    )
+
+
 class Call:
     def __init__(
         self,
@@ -58,12 +82,16 @@ class Call:
         self.undoes: tuple[int, ...] = ()
         self._depth = journal.settings.nesting_limit
         self._scope = scope
+        self._place_parts: dict[str, bytes] = {}
+        self._holds_objects = False
         self.arguments: dict[str, Argument] = {}
         self.secrets: list[str] = []
         self.outside_key: dict[str, bytes] | None = None
         self._secret_in_key = False
         self._exact: dict[str, bytes] = {}
         self._defaults: list[str] = []
+        self.identifying: dict[str, Argument] = {}  # the arguments, or the parts of the key
+        self.has_blank_key = False
         self._is_plain = True  # with no credential and no default, a call has one spelling
         for name, value in bound.values.items():
             if name not in tool.injected and not frameworks.is_injected(value):
@@ -76,10 +104,17 @@ class Call:
         if options.target is not None:
             target, position = self._place(options.target, options.position)
             parts = {} if options.key is None else self._key_parts()
-            parts |= {" target": pack(target), " position": pack(position)}
-            identity: tuple[bytes, ...] = (self._digest(parts, scoped=False),)
+            self._place_parts = {" target": pack(target), " position": pack(position)}
+            self._scope = ()
+            identity: tuple[bytes, ...] = (self._digest(parts | self._place_parts),)
         else:
             identity = self._default_identity() if options.key is None else self._keyed_identity()
+        self.traits = tool.home_trait
+        self.shows_its_instance = False
+        self.reduced_with_state: list[str] = []
+        self.has_optional_fields = False
+        if tool.traits or tool.receiver or tool.instance is not None or self._holds_objects:
+            identity += self._take_traits()
         self.request = Request(
             identity,
             options.repeat,
@@ -103,9 +138,54 @@ class Call:
             self._defaults.append(name)
             self._is_plain = False
 
-    def _digest(self, parts: dict[str, bytes], *, scoped: bool = True) -> bytes:
-        scope = self._scope if scoped else ()
-        return self.journal.sealer.identify(pack((self.tool.name, scope, sorted(parts.items()))))
+    def _digest(self, parts: dict[str, bytes]) -> bytes:
+        spelling = pack((self.tool.name, self._scope, sorted(parts.items())))
+        return self.journal.sealer.identify(spelling)
+
+    def short_digest(self, spelling: bytes) -> bytes:
+        return self.journal.sealer.identify(spelling)[:SHORT_DIGEST]
+
+    def _take_traits(self) -> tuple[bytes, ...]:
+        """Note what identity leaves out. Returns the spelling without optional fields, if any."""
+        tool = self.tool
+        found = dict(tool.traits)
+        receiver = self.bound.values[tool.receiver] if tool.receiver else tool.instance
+        if receiver is not None and not tool.is_declared:
+            found |= traits.of_class(receiver, tool.function)
+        if receiver is not None and self.outside_key is not None:
+            attributes, self.shows_its_instance = traits.of_instance(receiver)
+            found |= attributes
+        for name, argument in self.identifying.items():
+            if beyond := traits.of_reduced(argument.reduced, self._depth):
+                found[f"type {name}"] = beyond[0]
+                self.reduced_with_state += [name] * beyond[1]
+        thinner = self._thinner()
+        lean = self._thinned(thinner) if self.has_optional_fields else ()
+        found |= {f"default {label}": value for label, value in thinner.defaults.items()}
+        found |= {f"filled {label}": canonical(made) for label, made in thinner.filled.items()}
+        self.traits = self.traits | {k: self.short_digest(v) for k, v in found.items()}
+        for label in thinner.unsure:
+            _warn_of_factory(tool.name, label)
+        return lean
+
+    def _thinner(self, shapes: Shapes | None = None) -> Thinner:
+        met = {k: v for part in self.identifying.values() for k, v in part.classes.items()}
+        self.has_optional_fields = any(map(defaults_of, met.values()))
+        return Thinner(met, shapes)
+
+    def _thinned(self, thinner: Thinner) -> tuple[bytes, ...]:
+        is_key = self.outside_key is None
+        trees = {k: v.tree if is_key else v.safe for k, v in self.identifying.items()}
+        thinned = {name: thinner.thin(tree) for name, tree in trees.items()}
+        if thinned == trees or (is_key and any(v.has_secret for v in self.identifying.values())):
+            return ()
+        return (self._digest({k: canonical(v) for k, v in thinned.items()} | self._place_parts),)
+
+    def also_as(self, earlier: Iterable[Shapes]) -> None:
+        """Spell the call as it was when its classes had other fields."""
+        more = (digest for shapes in earlier for digest in self._thinned(self._thinner(shapes)))
+        identity = tuple(dict.fromkeys((*self.request.identity, *more)))
+        self.request = replace(self.request, identity=identity)
 
     def _place(self, target: str, position: str | int | None) -> tuple[str, int]:
         given = (
@@ -138,7 +218,7 @@ class Call:
         if self._is_plain and not tool.options.ignore:
             for name, argument in self.arguments.items():
                 self._stable(name, argument)
-            self.outside_key = {}
+            self.outside_key, self.identifying = {}, self.arguments
             return (self._whole,)
         kept = [name for name in self.arguments if not tool.names(tool.options.ignore, name)]
         for name in kept:
@@ -147,7 +227,7 @@ class Call:
                 digest = self.journal.sealer.identify(argument.canonical)[:SHORT_DIGEST]
                 outside[name] = (_CREDENTIAL if argument.has_secret else _DEFAULT) + digest
             if not argument.is_secret and name not in self._defaults:
-                self._stable(name, argument)
+                self.identifying[name] = self._stable(name, argument)
         self.outside_key = outside
         spellings = self._spellings()
         if len(kept) < len(self.arguments):
@@ -184,6 +264,9 @@ class Call:
                 for path in key
             }
         self._secret_in_key = any(map(self._holds_a_secret, parts, parts.values()))
+        self.identifying = parts
+        self.has_blank_key = self.tool.options.target is None and bool(parts)
+        self.has_blank_key &= all(_is_blank(part.tree) for part in parts.values())
         return {path: part.canonical for path, part in parts.items()}
 
     def _holds_a_secret(self, path: str, part: Argument) -> bool:
@@ -206,6 +289,8 @@ class Call:
                 "stable value, so a repeat of this call could not be recognised. Say what "
                 "identifies the call with key=, or leave the argument out with ignore=."
             )
+        if argument.classes or argument.reduced:
+            self._holds_objects = True
         return argument
 
     def _paths(self, name: str) -> list[Any]:
@@ -246,7 +331,7 @@ class Call:
             hint, template = hints.fill(options.compensation, values, self.secrets, hidden)
         keep = options.store_result
         template, outside = template if keep else None, self.outside_key or None
-        return Intent(args, hint, template, outside, keep, self._secret_in_key), blobs
+        return Intent(args, hint, template, outside, keep, self._secret_in_key, self.traits), blobs
 
     @property
     def keys(self) -> tuple[bytes | str, ...]:

@@ -19,7 +19,9 @@ from snapguard._runtime.call import Call
 from snapguard._runtime.context import Frame
 from snapguard._runtime.drivers import BLOCKING, Driver, drive, run_job, turn_async
 from snapguard._runtime.outcomes import Kept, keep_error, keep_raised, keep_result
+from snapguard._runtime.session import Session
 from snapguard._runtime.tool import Bound, Tool
+from snapguard._values.optional_fields import Shapes
 
 log = logging.getLogger("snapguard")
 
@@ -43,6 +45,8 @@ async def perform(
         try:
             session.check_name(tool)
             call = Call(session.journal, tool, bound, frame.scope, frame.ancestors)
+            if call.has_optional_fields:
+                call.also_as(await _earlier_shapes(session, tool.name, driver))
             if (recalled := admission.recall(session, call)) is not NO_RESULT:
                 return Ending(recalled)
             call.undoes = undoes
@@ -63,6 +67,13 @@ async def perform(
         if attempt is not None:
             attempt.close()
         session.let_go()
+
+
+async def _earlier_shapes(session: Session, tool: str, driver: Driver) -> list[Shapes]:
+    if tool not in session.shapes:
+        journal = session.replayer.original if session.replayer else session.journal
+        session.shapes[tool] = await driver.offload(lambda: admission.earlier_shapes(journal, tool))
+    return session.shapes[tool]
 
 
 async def _store_first_hint(attempt: Attempt, driver: Driver) -> None:

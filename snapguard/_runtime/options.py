@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -11,6 +10,7 @@ from msgspec import Struct
 from snapguard._model.decide import Repeat
 from snapguard._model.errors import UsageError
 from snapguard._model.step import Step
+from snapguard._runtime.traits import signature
 
 Names = str | Iterable[str]
 Key = Names | Callable[..., Any]
@@ -53,15 +53,6 @@ class Options(Struct, frozen=True, kw_only=True):
 
 _POLICY_ONLY = ("warn_once", "errors_finish")
 _NAME_LISTS = ("ignore", "writes", "redact")
-
-
-def signature(function: Callable[..., Any]) -> inspect.Signature:
-    """Annotations may name what is defined later, or only for type checkers."""
-    if sys.version_info >= (3, 14):
-        from annotationlib import Format
-
-        return inspect.signature(function, annotation_format=Format.FORWARDREF)
-    return inspect.signature(function)
 
 
 def parse_options(given: dict[str, Any]) -> Options:

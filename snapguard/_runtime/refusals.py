@@ -94,12 +94,13 @@ def no_result(journal: Journal, progress: StepState, why: str) -> errors.Already
     )
 
 
-def ambiguous(journal: Journal, progress: StepState, difference: str) -> errors.AmbiguousCall:
+def ambiguous(
+    journal: Journal, progress: StepState, difference: str, advice: str
+) -> errors.AmbiguousCall:
     step = StoredStep(journal, progress)
     return errors.AmbiguousCall(
-        f"{describe(step)} had the same arguments, but {difference}, so this may or may not be "
-        "the same call. Nothing was done. Say what makes two calls the same with the guard's "
-        "key=, or leave an argument out with ignore=.",
+        f"{describe(step)} matches this call, but {difference}, so this may or may not be "
+        f"the same call. Nothing was done. {advice}",
         step,
     )
 

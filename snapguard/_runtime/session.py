@@ -24,6 +24,7 @@ from snapguard._runtime import witness
 from snapguard._runtime.tool import Tool, defined_tools
 from snapguard._stores import processes
 from snapguard._stores.clock import Deadline
+from snapguard._values.optional_fields import Shapes
 
 if TYPE_CHECKING:
     from snapguard._runtime.attempt import Attempt
@@ -51,6 +52,7 @@ class Session:
         self.waits: dict[Attempt, int] = {}  # calls that wait for a running step
         self.callers = witness.callers(journal)
         self.tools: dict[str, Tool] = {}
+        self.shapes: dict[str, list[Shapes]] = {}  # of each tool's arguments in earlier entries
         self.reused: list[int] = []  # unremarkable reuses, written with the next commit
         self.recall_until = 0.0  # the steady time until which a reuse need not ask the store
         self.leaving: r.Left | None = None

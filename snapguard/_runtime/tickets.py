@@ -87,7 +87,7 @@ def begin(call: Call, ticket: Ticket, asked_at: float) -> Answer | None:
                 _add_intent(draft, call, retry_of, ticket)
                 return None
             case Reuse(step):
-                return admission.doubt(call, step, None) or admission.reuse(draft, call, step)
+                return admission.reuse(draft, call, step)
             case Refuse():
                 return admission.refuse(draft, call, decision)
         return refusals.dirty_step(call.journal, decision.step)
@@ -173,7 +173,8 @@ def record_ending(call: Call, number: int, ending: Ending) -> StoredStep:
 def _decide(state: RunState, call: Call) -> Start | Reuse | Wait | Refuse:
     """A tool that is only data has no `reconcile`, so asking about a dirty step finds nothing."""
     asked: dict[int, bool] = {}
-    while isinstance(decision := decide(state, call.request, asked), Ask):
+    request = admission.request_for(state, call, {})
+    while isinstance(decision := decide(state, request, asked), Ask):
         asked[decision.step.number] = False
     return decision
 

@@ -4,15 +4,18 @@ import functools
 import gc
 import inspect
 import itertools
+import os
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from snapguard._model.errors import UsageError
-from snapguard._runtime import frameworks
-from snapguard._runtime.options import Options, signature
+from snapguard._runtime import frameworks, traits
+from snapguard._runtime.options import Options
+from snapguard._runtime.traits import signature
 from snapguard._values.show import storable
+from snapguard._values.tree import pack
 
 _P = inspect.Parameter
 _defined: dict[str, "weakref.WeakValueDictionary[int, Tool]"] = {}
@@ -26,6 +29,14 @@ class Bound(NamedTuple):
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] | None = None
     resumes: str | None = None  # the token with which an earlier attempt was suspended
+
+
+class Home(NamedTuple):
+    """Where a tool is defined."""
+
+    module: str
+    function: str
+    path: bytes
 
 
 class Tool:
@@ -45,6 +56,12 @@ class Tool:
         self.parameters: dict[str, _P] = {}
         self.spread: str | None = None  # the name of `**kwargs`
         self.last_closure: dict[str, Callable[[], Any]] = {}  # kept by `witness`
+        is_keyed = options.key is not None or options.target is not None
+        self.traits = traits.of_code(function, is_named=bool(options.name), is_keyed=is_keyed)
+        self.is_declared = bool(options.name) and is_keyed  # the user has said all that counts
+        self.instance = traits.receiver_of(function)
+        self.home: Home | None = None
+        self.home_trait: traits.Traits = {}
         if function is not None:
             self._inspect(function)
         _defined.setdefault(self.name, weakref.WeakValueDictionary())[next(_serial)] = self
@@ -64,6 +81,11 @@ class Tool:
             raise UsageError(f"{self.name} has no signature. Wrap it in a function.") from None
         module = getattr(getattr(function, "func", function), "__module__", None)
         self.module = "__main__" if module == "__mp_main__" else module
+        code = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
+        if code is not None and self.module is not None:
+            file = os.fsencode(os.path.abspath(code.co_filename))
+            self.home = Home(storable(self.module), storable(code.co_qualname), file)
+            self.home_trait = {"home ": pack(self.home)}
         self.parameters = dict(self._signature.parameters)
         plain = all(p.kind <= _P.POSITIONAL_OR_KEYWORD for p in self.parameters.values())
         self._by_position = tuple(self.parameters) if plain else None

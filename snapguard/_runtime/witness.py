@@ -11,6 +11,7 @@ from types import BuiltinFunctionType, MethodType
 from typing import Any, NamedTuple
 
 from snapguard._journal.journal import Journal
+from snapguard._runtime import traits
 from snapguard._runtime.call import Call
 from snapguard._runtime.tool import Tool
 
@@ -23,10 +24,13 @@ class Caller(NamedTuple):
     tool: "weakref.ref[Tool]"
     receivers: _Held  # the instance, and credentials that have no value to compare
     captured: _Held  # what its closure held
+    traits: dict[str, bytes]
     made_it: bool
 
-    def differs_from(self, other: "Caller") -> str | None:
-        if _differ(self.receivers, other.receivers):
+    def differs_from(self, other: "Caller", *, is_rebuilt: bool) -> str | None:
+        """With `is_rebuilt`, the instances are known to have been made from the same values."""
+        mine = {k: v for k, v in self.receivers.items() if not (is_rebuilt and k == "self")}
+        if _differ(mine, other.receivers):
             return "this process made or matched it on another instance"
         if self.tool() is not other.tool() and _differ(self.captured, other.captured):
             return "this process made or matched it through another closure"
@@ -37,14 +41,23 @@ def caller_of(call: Call, *, made_it: bool) -> Caller:
     tool, values = call.tool, call.bound.values
     receivers: _Held = {}
     captured: _Held = {}
-    if call.outside_key is not None and tool.options.repeat != "run":
+    if call.outside_key is not None and (tool.options.idempotent or tool.options.repeat != "run"):
         if tool.receiver is not None:
             receivers["self"] = _hold(values[tool.receiver])
         for name, argument in call.arguments.items():
             if argument.opaque and name in call.outside_key and argument.is_secret:
                 receivers[name] = _hold(values[name])
         captured = _closure_of(tool)
-    return Caller(weakref.ref(tool), receivers or _NOTHING, captured or _NOTHING, made_it)
+    return Caller(
+        weakref.ref(tool), receivers or _NOTHING, captured or _NOTHING, call.traits, made_it
+    )
+
+
+def is_rival(maker: Caller | None, call: Call) -> bool:
+    """Whether a step was made through another closure, which is still there to be asked."""
+    if maker is None or maker.tool() in (None, call.tool):
+        return False
+    return _differ(maker.captured, _closure_of(call.tool))
 
 
 _NOTHING: _Held = {}
@@ -65,13 +78,7 @@ def _captured(function: Any) -> dict[str, Any]:
         return _captured(function.func) | {f"*{at}": v for at, v in enumerate(function.args)}
     if isinstance(function, (MethodType, BuiltinFunctionType)):
         return {"self": function.__self__}
-    found = {}
-    for at, cell in enumerate(getattr(function, "__closure__", None) or ()):
-        try:
-            found[function.__code__.co_freevars[at]] = cell.cell_contents
-        except ValueError:
-            continue  # not assigned yet
-    return found
+    return traits.cells(function)
 
 
 def _hold(value: Any) -> Callable[[], Any]:

@@ -47,6 +47,8 @@ class Encoder:
         self._nodes_left = min(size, _MOST_NODES)
         self._lenient = lenient
         self._has_objects = False
+        self.classes: dict[tuple[str, str], type] = {}  # of the objects that identify the value
+        self.reduced: list[Any] = []  # values that are spelled as their base type
 
     def encode(self, value: Any) -> Tree:
         try:
@@ -153,14 +155,18 @@ class Encoder:
             return self._unknown(value, type(value), depth)
         declared = self._walk(fields, depth)
         # Only declared fields identify an object, so a cached client among the rest is no obstacle.
-        opaque = self.opaque
+        opaque, reduced = self.opaque, len(self.reduced)
         rest = self._walk(other, depth + 1)
         self.opaque = opaque
-        return [TAGS[t.OBJECT], *self._name(type(value)), declared, rest]
+        del self.reduced[reduced:]
+        self.classes[name := self._name(type(value))] = type(value)
+        return [TAGS[t.OBJECT], *name, declared, rest]
 
     def _unknown(self, value: Any, cls: type, depth: int) -> Tree:
         what = f"a value of type {cls.__qualname__}"
         self._lose(what)
+        if issubclass(cls, (*_BASES, Mapping)):
+            self.reduced.append(value)
         for base, convert in _BASES.items():
             if issubclass(cls, base):
                 return self._walk(convert(value), depth)

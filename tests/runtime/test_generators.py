@@ -1,0 +1,261 @@
+"""Runs and scopes that a generator holds open while it yields."""
+
+import asyncio
+import contextlib
+import contextvars
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from starlette.concurrency import iterate_in_threadpool
+
+import snapguard
+from snapguard import NoActiveRun, guard
+from tests.support import effects, python, script
+
+
+@guard
+def where(label):
+    return snapguard.current_run().id
+
+
+@guard
+async def awhere(label):
+    return snapguard.current_run().id
+
+
+def labels(run_id):
+    return [step.args["label"] for step in snapguard.inspect(run_id).steps()]
+
+
+def agent(who):
+    with snapguard.run(who):
+        for turn in range(3):
+            yield where(f"{who} {turn}")
+
+
+def test_streams_that_are_read_in_turn_keep_their_own_runs():
+    assert list(zip(agent("north"), agent("south"), strict=True)) == [("north", "south")] * 3
+    assert labels("north") == ["north 0", "north 1", "north 2"]
+    assert snapguard.inspect("south").status == "completed"
+
+
+def test_the_consumer_stays_where_it_was():
+    stream = agent("inner")
+    next(stream)
+    with pytest.raises(NoActiveRun):
+        where("outside")
+    with snapguard.run("outer"):
+        assert [where("a"), next(stream), where("b")] == ["outer", "inner", "outer"]
+    assert list(stream) == ["inner"]
+
+
+def test_a_resume_in_another_order_repeats_nothing():
+    program = script("""
+        pay = guard(lambda who, n: effect(f"{who} {n}"), name="pay", key="n")
+        def agent(who):
+            with snapguard.run(who):
+                for n in range(2):
+                    yield pay(who, n)
+        streams = [agent("north"), agent("south")]
+        list(zip(*streams)) if sys.argv[1] == "in turn" else [list(s) for s in streams]
+    """)
+    for order in ("in turn", "one by one"):
+        assert python(program, order).returncode == 0
+    assert effects() == ["north 0", "south 0", "north 1", "south 1"]
+
+
+def test_a_scope_covers_its_generator_and_not_the_consumer():
+    sent = []
+    send = guard(lambda: sent.append(1), name="send")
+
+    def preview(run, label):
+        with run.scope(label):
+            yield
+            send()
+            with run.scope("deeper"):
+                yield send()
+
+    with snapguard.run("r") as run:
+        send()
+        one, two = preview(run, "one"), preview(run, "two")
+        for _ in zip(one, two, strict=True):
+            send()
+        assert len(sent) == 5
+        for scopes in (["one"], ["two", "deeper"], []):
+            with contextlib.ExitStack() as stack:
+                for label in scopes:
+                    stack.enter_context(run.scope(label))
+                send()
+    assert len(sent) == 5
+
+
+@contextlib.contextmanager
+def customer(who):
+    with snapguard.run(who) as run:
+        yield run
+
+
+def test_a_helper_that_yields_inside_a_run_lends_it_to_its_block():
+    def stream(who):
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(customer(who))
+            yield
+            yield where("in a stream")
+
+    with customer("plain"):
+        assert where("in a block") == "plain"
+    assert list(zip(stream("a"), stream("b"), strict=True))[1] == ("a", "b")
+
+
+@pytest.fixture
+def delegated():
+    yield from customer.__wrapped__("fixture")
+
+
+def test_a_fixture_lends_its_run_to_the_test(delegated):
+    assert where("in a test") == "fixture"
+
+
+def test_async_fixtures_lend_their_runs(pytester):
+    pytester.makepyfile("""
+        import pytest, snapguard
+
+        @pytest.fixture
+        def anyio_backend():
+            return "asyncio"
+
+        @pytest.fixture
+        async def run():
+            async with snapguard.run("r") as run:
+                yield run
+
+        @pytest.mark.anyio
+        async def test_it(run):
+            assert snapguard.current_run() is run
+    """)
+    pytester.runpytest_subprocess().assert_outcomes(passed=1)
+
+
+def test_fastapi_dependencies_and_streaming_responses():
+    fastapi = pytest.importorskip("fastapi")
+    from fastapi.responses import StreamingResponse
+    from fastapi.testclient import TestClient
+
+    app = fastapi.FastAPI()
+
+    async def entered(who: str):
+        async with snapguard.run(who) as run:
+            yield run
+
+    @app.get("/depends", dependencies=[fastapi.Depends(entered)])
+    def blocking():
+        return where("endpoint")
+
+    @app.get("/stream")
+    def stream(who: str):
+        return StreamingResponse(agent(who))
+
+    client = TestClient(app)
+    assert client.get("/depends?who=ana").json() == "ana"
+    assert client.get("/stream?who=bo").text == "bobobo"
+
+
+async def streaming(who):
+    async with snapguard.run(who):
+        for turn in range(2):
+            yield await awhere(f"direct {turn}")
+            yield (await asyncio.gather(awhere(f"child {turn}")))[0]
+            yield await asyncio.to_thread(where, f"thread {turn}")
+            background = asyncio.create_task(asyncio.to_thread(where, f"behind {turn}"))
+            yield who
+            yield await background
+
+
+async def pulled(stream):
+    return await anext(stream)
+
+
+@pytest.mark.parametrize(
+    "take",
+    [
+        anext,
+        lambda stream: asyncio.ensure_future(anext(stream)),
+        lambda stream: asyncio.create_task(pulled(stream)),
+        lambda stream: asyncio.wait_for(anext(stream, None), 60),
+    ],
+    ids=["directly", "task", "task of a coroutine", "wait_for"],
+)
+def test_async_streams_and_all_that_they_start(take):
+    async def main():
+        async with snapguard.run("consumer"):
+            streams = {who: streaming(who) for who in ("north", "south")}
+            for turn in range(10):
+                for who, stream in streams.items():
+                    assert await take(stream) == who
+                assert await asyncio.to_thread(where, f"thread {turn}") == "consumer"
+                assert await asyncio.create_task(awhere(f"task {turn}")) == "consumer"
+            for stream in streams.values():
+                await stream.aclose()
+
+    asyncio.run(main())
+    assert len(labels("north")) == len(labels("south")) == 8
+    assert snapguard.inspect("north").status == "interrupted"
+
+
+def test_a_closed_stream_has_let_go_of_its_run():
+    async def main():
+        for _ in range(20):
+            async with contextlib.aclosing(streaming("r")) as stream:
+                await anext(stream)
+
+    asyncio.run(main())
+    assert labels("r") == ["direct 0"]
+
+
+def test_two_streams_of_one_run_share_it():
+    first, second = agent("r"), agent("r")
+    assert [next(first), next(second), next(first)] == ["r"] * 3
+    second.close()
+    first.close()
+    assert labels("r") == ["r 0", "r 1"]
+
+
+def in_a_thread(label):
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(contextvars.copy_context().run, where, label).result()
+
+
+def test_a_thread_with_a_copied_context_follows_its_stream_or_is_refused():
+    def stream(who):
+        with snapguard.run(who):
+            yield
+            yield in_a_thread("copied")
+
+    assert list(stream("alone"))[1] == "alone"
+    north, south = stream("north"), stream("south")
+    next(north), next(south)
+    with pytest.raises(NoActiveRun, match=r"run\.bind"):
+        next(north)
+    south.close()
+    assert labels("north") == labels("south") == []
+
+
+def test_a_bound_generator_takes_the_run_into_its_threads_under_a_thread_pool():
+    def graph():
+        yield from map(in_a_thread, "abc")
+
+    def stream():
+        with snapguard.run("r") as run:
+            yield from run.bind(graph)()
+
+    async def main():
+        return [item async for item in iterate_in_threadpool(stream())]
+
+    assert asyncio.run(main()) == ["r"] * 3
+
+
+def test_a_scope_still_decorates_a_function():
+    with snapguard.run("r") as run:
+        scoped = run.scope("again")(lambda: where("x"))
+        where("x"), scoped(), scoped()
+    assert labels("r") == ["x", "x"]
