@@ -70,7 +70,7 @@ BUGS = {
         "_runtime/session.py", {"if current != self.owner": "if False"}, [REPLACED]
     ),
     "commit-not-synced": Bug(
-        "_stores/sqlite.py", {"synchronous=FULL": "synchronous=NORMAL"}, [POWER]
+        "_stores/database.py", {"synchronous=FULL": "synchronous=NORMAL"}, [POWER]
     ),
     "files-not-synced": Bug("_stores/files.py", {"os.fsync(fd)": "pass"}, [POWER]),
     "finished-call-runs-again": Bug(

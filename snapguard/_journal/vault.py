@@ -1,5 +1,6 @@
 """A store together with its keys and settings: where journals come from."""
 
+import functools
 import logging
 import os
 import re
@@ -16,6 +17,7 @@ from snapguard._journal.seal import START, Sealer
 from snapguard._journal.settings import Settings, load_settings, working_directory
 from snapguard._model import records as r
 from snapguard._model.errors import RunNotFound, StoreUnavailable, UsageError
+from snapguard._stores.mounts import network_file_system
 from snapguard._stores.protocol import Backend
 
 log = logging.getLogger("snapguard")
@@ -109,6 +111,8 @@ class Vault:
         if rows is None:
             return None
         try:
+            if self.backend.embedded:
+                _warn_once_if_on_a_network(self.location)
             header = rows.header()
             sealer = Sealer(run_id, self.keyring().unwrap(run_id, header))
         except BaseException:
@@ -150,6 +154,18 @@ class Vault:
                 self.location,
                 free >> 20,
             )
+
+
+@functools.cache
+def _warn_once_if_on_a_network(folder: str) -> None:
+    if kind := network_file_system(folder):
+        log.warning(
+            "The store at %s is on a network file system (%s), where its locks may not hold, so "
+            "a run can be damaged or an effect repeated. Set SNAPGUARD_STORE to a folder on a "
+            "local disk, or to a postgresql:// URL if machines share the store.",
+            folder,
+            kind,
+        )
 
 
 def _replay_refusal(run_id: str) -> UsageError | None:

@@ -1,10 +1,13 @@
 """Private files, synced folders, and locks that do not outlive their process."""
 
+import errno
 import fcntl
 import os
 import stat
+import struct
+import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -40,12 +43,7 @@ class LockFile:
         return True
 
     def lock(self, timeout: float) -> None:
-        if self.try_lock():
-            return
-        deadline = Deadline(timeout)
-        while not self.try_lock():
-            if not deadline.pause(0.002):
-                raise TimeoutError(f"another process has kept it locked for {timeout:g} s")
+        _wait_for(self.try_lock, timeout)
 
     def unlock(self) -> None:
         if self._fd is not None:
@@ -62,6 +60,50 @@ class LockFile:
             _open_locks.discard(self)
             if fd is not None:
                 os.close(fd)
+
+
+class ByteLocks(LockFile):
+    """Locks on spans of a file that belong to this descriptor (open file description locks).
+
+    They conflict with POSIX locks, even this process's, and outlive the closing of any other
+    descriptor. A system that lacks them gives `EINVAL` or `ENOTSUP`.
+    """
+
+    def share(self, span: range, timeout: float) -> None:
+        _wait_for(lambda: self._set(fcntl.F_RDLCK, span), timeout)
+
+    def try_alone(self, span: range) -> bool:
+        return self._set(fcntl.F_WRLCK, span)
+
+    def free(self, span: range) -> None:
+        self._set(fcntl.F_UNLCK, span)
+
+    def unlock(self) -> None:
+        if self._fd is not None:
+            with suppress(OSError):
+                self.free(range(0))  # no length means the whole file
+
+    def _set(self, kind: int, span: range) -> bool:
+        if (command := getattr(fcntl, "F_OFD_SETLK", None)) is None:
+            raise OSError(errno.ENOTSUP, "there are no open file description locks")
+        if sys.platform == "darwin":
+            request = struct.pack("qqihh", span.start, len(span), 0, kind, os.SEEK_SET)
+        else:
+            request = struct.pack("hhqqi4x", kind, os.SEEK_SET, span.start, len(span), 0)
+        try:
+            fcntl.fcntl(self.fileno(), command, request)
+        except BlockingIOError:
+            return False
+        return True
+
+
+def _wait_for(try_lock: Callable[[], bool], timeout: float) -> None:
+    if try_lock():
+        return
+    deadline = Deadline(timeout)
+    while not try_lock():
+        if not deadline.pause(0.002):
+            raise TimeoutError(f"another process has kept it locked for {timeout:g} s")
 
 
 def _drop_inherited_locks() -> None:

@@ -7,14 +7,15 @@ import shutil
 import sqlite3
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from snapguard._model.errors import StoreUnavailable
+from snapguard._model.errors import SnapguardError, StoreUnavailable
 from snapguard._stores import files, mark, sqlite
 from snapguard._stores.protocol import Header, Listing, Row, id_bytes, id_text, pruned
 
 _RUN_FOLDER = re.compile(r"[a-z0-9_-]*-[0-9a-f]{24}")
+_LISTING_WAIT = 0.1
 _SHARED_PARENT = stat.S_ISGID | stat.S_IWGRP
 
 
@@ -148,8 +149,10 @@ class FolderBackend:
         content = _read_mark(f"{self._runs}/{name}/{sqlite.MARK}")
         run_id = _id_if_named(mark.run_id(content), name)
         if run_id is None:
-            with suppress(OSError, sqlite3.Error, TypeError, ValueError):
-                run_id = _id_if_named(sqlite.stored_run_id(self._runs / name), name)
+            with suppress(OSError, SnapguardError, ValueError):
+                log = sqlite.SqliteLog(self._runs / name, name, _LISTING_WAIT, lambda at: None)
+                with closing(log):
+                    run_id = _id_if_named(log.stored_id(), name)
         # With its id unreadable, a run is listed under its folder's name, where it will not open.
         return Listing(run_id or name, mark.reach(content)[1], mark.summary(content))
 

@@ -1,5 +1,6 @@
 """One run's folder: a SQLite journal, its mark, and its locks."""
 
+import atexit
 import os
 import sqlite3
 import threading
@@ -13,11 +14,10 @@ from typing import Any
 from snapguard._model.errors import CorruptStore, StoreUnavailable
 from snapguard._model.owner import Owner
 from snapguard._stores import files, mark
+from snapguard._stores.database import JOURNAL, Database
 from snapguard._stores.protocol import Header, Row, Summary, Tip, id_bytes
 
-JOURNAL = "journal.db"
 MARK = "mark"
-_WAL = f"{JOURNAL}-wal"
 _OWNER = "owner"
 
 _SCHEMA = (
@@ -33,11 +33,12 @@ _INSERT_AFTER = (
     "INSERT INTO records VALUES (?1, (SELECT CASE WHEN position = ?5 AND tag = ?6 THEN ?2 END"
     " FROM records ORDER BY position DESC LIMIT 1), ?3, ?4)"
 )
-# A short log is soon reused, and syncing a file that does not grow is about twice as fast.
-_CHECKPOINT_PAGES = 128
 _DAMAGE = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR}
 
-_logs: "weakref.WeakSet[SqliteLog]" = weakref.WeakSet()
+# Python swallows what a signal handler raises inside a finalizer, so a log has none. One that is
+# dropped is noted by `list.append`, which runs no Python code, and closed by `_close_dropped`.
+_logs: dict["weakref.ref[SqliteLog]", "_Handles"] = {}
+_dropped: list["weakref.ref[SqliteLog]"] = []
 _held_for_fork: list["SqliteLog"] = []
 _listing_logs = threading.RLock()
 
@@ -61,34 +62,16 @@ def build(
     files.sync_folder(folder)
 
 
-def stored_run_id(folder: Path) -> bytes:
-    with closing(_connect(folder / JOURNAL, timeout=0.1)) as database:
-        return bytes(database.execute("SELECT CAST(id AS BLOB) FROM run").fetchone()[0])
-
-
-def _connect(path: Path, timeout: float) -> sqlite3.Connection:
-    uri = f"{path.as_uri()}?mode=rw"
-    return sqlite3.connect(
-        uri, timeout=timeout, isolation_level=None, check_same_thread=False, uri=True
-    )
-
-
 class _Handles:
-    """What a log keeps open, apart from the log so that a finalizer can close it."""
+    """What a log keeps open, apart from the log so that it can be closed once the log is gone."""
 
-    def __init__(self, folder: Path, mode: int) -> None:
-        self.database: sqlite3.Connection | None = None
+    def __init__(self, folder: Path, timeout: float, mode: int) -> None:
+        self.database = Database(folder, timeout, mode)
         self.mark = files.LockFile(str(folder / MARK), os.O_RDWR | os.O_CREAT, mode)
         self.ownership = files.LockFile(str(folder))
 
-    def disconnect(self) -> None:
-        database, self.database = self.database, None
-        if database is not None:
-            with suppress(sqlite3.Error):
-                database.close()
-
     def close(self) -> None:
-        self.disconnect()
+        self.database.close()
         self.mark.close()
         self.ownership.close()
 
@@ -105,19 +88,15 @@ class SqliteLog:
         self._timeout = timeout
         self._remove = remove
         self._mode = 0o660 if files.is_shared(folder) else 0o600
-        self._journal_path = str(folder / JOURNAL)
-        self._folder_path = str(folder)
-        self._inodes: tuple[int | None, int | None] = (None, None)
         self._mutex = threading.RLock()
         self._in_turn = False
         self._owned = False
-        self._handles = _Handles(folder, self._mode)
-        # Not at exit: a run that is left by an exit handler still needs its locks.
-        weakref.finalize(self, self._handles.close).atexit = False
+        self._handles = _Handles(folder, timeout, self._mode)
+        _close_dropped()
         with _listing_logs:
-            _logs.add(self)
+            _logs[weakref.ref(self, _dropped.append)] = self._handles
 
-    def __enter__(self) -> sqlite3.Connection:
+    def __enter__(self) -> Database:
         """The connection, for this thread alone, with failures translated."""
         self._mutex.acquire()
         try:
@@ -133,7 +112,7 @@ class SqliteLog:
             if error is not None and isinstance(
                 error, (sqlite3.Error, OSError, UnicodeDecodeError)
             ):
-                self._handles.disconnect()
+                self._handles.database.close()
                 raise self._translate(error) from error
         finally:
             self._mutex.release()
@@ -143,7 +122,7 @@ class SqliteLog:
         unreadable = not isinstance(error, OSError) and (code is None or code & 0xFF in _DAMAGE)
         if unreadable:
             return self._damaged(str(error))
-        if self._folder.is_dir() and not os.path.lexists(self._journal_path):
+        if self._folder.is_dir() and not os.path.lexists(self._folder / JOURNAL):
             return self._damaged(f"{JOURNAL} is missing")
         return StoreUnavailable(
             f"Run {self._run_id!r} cannot be read or written at {self._folder}: {error}. "
@@ -156,73 +135,66 @@ class SqliteLog:
             "Run `snapguard check`, and put the folder back from a backup."
         )
 
-    def _database(self) -> sqlite3.Connection:
-        handles = self._handles
-        if handles.database is not None and self._inodes != self._inodes_now():
-            handles.disconnect()
+    def _database(self) -> Database:
+        database = self._handles.database
+        if database.is_open and database.is_replaced():
+            database.close()
             if not self._in_turn:
-                handles.mark.close()
-        if handles.database is None:
-            handles.database = _connect(Path(self._journal_path), self._timeout)
-            handles.database.executescript(
-                "PRAGMA synchronous=FULL; PRAGMA fullfsync=ON; PRAGMA cache_size=-512;"
-                f"PRAGMA wal_autocheckpoint={_CHECKPOINT_PAGES}; PRAGMA journal_size_limit=4194304;"
-                "SELECT 1 FROM records LIMIT 1"
-            )
-            self._inodes = self._inodes_now()
-            if self._inodes[1] is None:
-                raise sqlite3.DatabaseError("the journal is not in WAL mode")
-        return handles.database
+                self._handles.mark.close()
+        if not database.is_open:
+            database.open(self._holding_mark)
+        return database
 
-    def _inodes_now(self) -> tuple[int | None, int | None]:
-        """SQLite would go on writing to files that were deleted or replaced under it.
-
-        Not by `stat`: once Linux has shown a file's times, the next write to it costs more.
-        """
-        with os.scandir(self._folder_path) as entries:
-            inodes = {entry.name: entry.inode() for entry in entries}
-        return inodes.get(JOURNAL), inodes.get(_WAL)
-
-    def _select(self, query: str, parameters: tuple[int, int]) -> list[Any]:
+    def _select(self, query: str, *parameters: int) -> list[Any]:
         with self as database:
-            return database.execute(query, parameters).fetchall()
+            return database.read(query, parameters)
 
     @contextmanager
-    def turn(self) -> Iterator[sqlite3.Connection]:
-        with self as database:
-            if self._in_turn:
-                yield database
-                return
-            try:
-                self._handles.mark.lock(self._timeout)
-                self._in_turn = True
-                yield database
-            finally:
-                self._in_turn = False
-                self._handles.mark.unlock()
+    def _holding_mark(self) -> Iterator[None]:
+        if self._in_turn:
+            yield
+            return
+        try:
+            self._handles.mark.lock(self._timeout)
+            self._in_turn = True
+            yield
+        finally:
+            self._in_turn = False
+            self._handles.mark.unlock()
+
+    @contextmanager
+    def turn(self) -> Iterator[Database]:
+        with self as database, self._holding_mark():
+            yield database
+
+    def stored_id(self) -> bytes:
+        found = self._select("SELECT CAST(id AS BLOB) FROM run WHERE id IS NOT NULL")
+        return bytes(found[0][0]) if found else b""
 
     def header(self) -> Header:
-        with self as database:
-            found = database.execute("SELECT format, key_id, wrapped_key FROM run").fetchall()
+        found = self._select("SELECT format, key_id, wrapped_key FROM run")
         if [tuple(map(type, row)) for row in found] != [(int, str, bytes)]:
             raise self._damaged("its header is missing or malformed")
         return Header(*found[0])
 
     def swap_header(self, old: Header, new: Header) -> bool:
-        with self.turn() as database:
+        def swap(sql: sqlite3.Connection) -> bool:
             # The old wrapping must not linger in a free page or in the log.
-            database.execute("PRAGMA secure_delete=ON")
-            changed = database.execute(
+            sql.execute("PRAGMA secure_delete=ON")
+            changed = sql.execute(
                 "UPDATE run SET format=?, key_id=?, wrapped_key=? WHERE wrapped_key=?",
                 (*new, old.wrapped_key),
             ).rowcount
-            database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            sql.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
             return changed == 1
+
+        with self.turn() as database:
+            return database.write(swap)
 
     def end(self) -> Tip:
         with self as database:
             reached, _ = mark.reach(self._read_mark())
-            found = database.execute(_END).fetchall()
+            found = database.read(_END)
         tip = Tip(*found[0]) if found else Tip(0, b"")
         if tip.position < reached:
             raise self._damaged(f"it ends at record {tip.position} but had reached {reached}")
@@ -242,26 +214,30 @@ class SqliteLog:
     def heads(self, after: int, limit: int) -> Sequence[tuple[int, bytes, bytes]]:
         return self._select(
             "SELECT position, tag, head FROM records WHERE position > ? ORDER BY position LIMIT ?",
-            (after, limit),
+            after,
+            limit,
         )
 
     def rows(self, first: int, last: int) -> Sequence[Row]:
         query = "SELECT * FROM records WHERE position BETWEEN ? AND ? ORDER BY position"
-        return list(map(Row._make, self._select(query, (first, last))))
+        return list(map(Row._make, self._select(query, first, last)))
 
     def append(self, rows: Sequence[Row], after: Tip, at: float) -> bool:
+        def insert(sql: sqlite3.Connection) -> None:
+            if len(rows) == 1:
+                sql.execute(_INSERT_AFTER, rows[0] + after)
+                return
+            with sql:
+                sql.execute("BEGIN IMMEDIATE")
+                sql.execute(_INSERT_AFTER, rows[0] + after)
+                sql.executemany(_INSERT, rows[1:])
+
         lock = self._handles.mark
         with self as database:
             try:
                 if not self._in_turn:
                     lock.lock(self._timeout)
-                if len(rows) == 1:
-                    database.execute(_INSERT_AFTER, rows[0] + after)
-                else:
-                    with database:
-                        database.execute("BEGIN IMMEDIATE")
-                        database.execute(_INSERT_AFTER, rows[0] + after)
-                        database.executemany(_INSERT, rows[1:])
+                database.write(insert)
                 mark.write_reach(lock.fileno(), rows[-1].position, at)
             except sqlite3.IntegrityError:
                 return False
@@ -307,7 +283,7 @@ class SqliteLog:
         with self.turn():
             if self.end() != after:
                 return False
-            self._handles.disconnect()
+            self._handles.database.close()
             self._remove(at)
             return True
 
@@ -315,20 +291,42 @@ class SqliteLog:
         return files.folder_size(self._folder)
 
     def close(self) -> None:
+        _close_dropped()
         with self._mutex:
-            self._handles.disconnect()
+            self._handles.database.close()
             self._handles.mark.close()
             if not self._owned:
                 self._handles.ownership.close()
 
 
+def _close_dropped() -> None:
+    if _dropped:
+        with _listing_logs:
+            while _dropped:
+                if handles := _logs.pop(_dropped.pop(), None):
+                    handles.close()
+
+
+@atexit.register
+def _disconnect_at_exit() -> None:
+    """Leaves each journal as one file. Ownership stays, since a later exit handler may need it."""
+    _close_dropped()
+    for reference in list(_logs):
+        if (log := reference()) and log._mutex.acquire(blocking=False):
+            try:
+                log._handles.database.close()
+            finally:
+                log._mutex.release()
+
+
 def _disconnect_before_fork() -> None:
     """A connection must not cross a fork, not even to be closed. Each reconnects on demand."""
     _listing_logs.acquire()
-    for log in list(_logs):
-        log._mutex.acquire()
-        _held_for_fork.append(log)
-        log._handles.disconnect()
+    for reference, handles in list(_logs.items()):
+        if log := reference():
+            log._mutex.acquire()
+            _held_for_fork.append(log)
+        handles.database.close()
 
 
 def _release_after_fork(*, in_child: bool) -> None:

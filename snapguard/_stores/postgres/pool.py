@@ -33,6 +33,8 @@ _LASTING = re.compile(
     r"|permission denied for|not permitted to log in|invalid .*value|bad value|certificate"
     r"|does not support SSL|unsupported startup parameter"
 )
+# Does nothing, in C. Python swallows what a signal handler raises inside a finalizer of its own.
+_NO_FINALIZER: Any = object.__init__
 
 
 class Rejected(Exception):
@@ -45,6 +47,7 @@ class Link(psycopg.Connection[Any]):
     is_direct: bool | None = None  # False behind a pooler; None until it matters
     planned: frozenset[bytes] = frozenset()  # the names of its prepared statements
     notices: list[str]  # the server function behind each one since the last statement
+    __del__ = _NO_FINALIZER  # the base only warns, and libpq's own object closes the socket
 
     @classmethod
     def connect(cls, conninfo: str = "", **options: Any) -> Self:
@@ -96,8 +99,8 @@ class _Links(ConnectionPool[Link]):
         else:
             self.run_task(task)
 
-    def __del__(self) -> None:
-        """The base waits for its threads, which cannot end once the interpreter is exiting."""
+    # The base waits for its threads, which cannot end once the interpreter is exiting.
+    __del__ = _NO_FINALIZER
 
 
 class Pool:
