@@ -11,7 +11,7 @@ permissions:
 jobs:
   check:
     runs-on: ubuntu-latest
-    timeout-minutes: 20
+    timeout-minutes: 30
     strategy:
       matrix:
         python: ["3.11", "3.13"]
@@ -19,5 +19,8 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: ${{ matrix.python }}
+          # The last is `python3`. The core tests also run on `python3.14`.
+          python-version: |
+            3.14
+            ${{ matrix.python }}
       - run: bash .ci/run

@@ -195,6 +195,7 @@ def test_no_key_at_all_is_an_error(no_wait, monkeypatch):
     assert "key file" in command("prune", code=1)
 
 
+@pytest.mark.slow
 def test_killed_at_every_point_it_loses_nothing(store, no_wait):
     make_run()
     shutil.copytree(store, "pristine")

@@ -11,6 +11,7 @@ from tests.examples.killing import kill_repeatedly, sweep_example
 from tests.examples.scenarios import SCENARIOS, addresses, hosts
 
 
+@pytest.mark.slow
 def test_200_leads_get_one_mail_each_through_50_kills(tmp_path):
     followups = SCENARIOS["followups"]
     tally = kill_repeatedly(followups, tmp_path, 200, kills=50, random=Random(1))
@@ -21,6 +22,7 @@ def test_200_leads_get_one_mail_each_through_50_kills(tmp_path):
     assert sorted(to for to, _ in followups.effects(tmp_path)) == sorted(addresses(200))
 
 
+@pytest.mark.slow
 def test_a_wave_of_500_hosts_agrees_with_the_service_through_30_kills(tmp_path):
     # This service outlives the agent, so requests are still waiting in it at each kill.
     fleet = Fleet(tmp_path / "example-output" / "fleet.jsonl")
@@ -39,6 +41,7 @@ def test_a_wave_of_500_hosts_agrees_with_the_service_through_30_kills(tmp_path):
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.slow
 def test_a_sample_of_each_sweep_resumes(name):
     points = 1 if name == "loop" else 2  # the loop starts a dozen processes a time
     report = sweep_example(name, sample=points, seed=5)

@@ -1,6 +1,8 @@
 import shutil
 from pathlib import Path
 
+import pytest
+
 import snapguard
 from tests.examples.killing import run
 from tests.examples.scenarios import SCENARIOS, UNITS
@@ -8,6 +10,7 @@ from tests.examples.scenarios import SCENARIOS, UNITS
 LOOP = SCENARIOS["loop"]
 
 
+@pytest.mark.slow
 def test_five_units_stopped_after_two_go_on_at_the_third(tmp_path):
     command = LOOP.command(tmp_path, 0)
     first = run([*command, "2"], tmp_path)

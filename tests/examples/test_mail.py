@@ -81,6 +81,7 @@ def test_a_sequence_does_not_advance_on_mail_that_never_arrived(tmp_path):
 
 
 @pytest.mark.parametrize("is_delivered", [True, False])
+@pytest.mark.slow
 def test_a_message_that_the_server_is_still_accepting_is_not_sent_again(tmp_path, is_delivered):
     received, queue = threading.Event(), []
 

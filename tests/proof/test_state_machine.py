@@ -282,6 +282,7 @@ class Agent(RuleBasedStateMachine):
             assert stored[effect.step - 1].status in ("done", "dirty")
 
 
+@pytest.mark.slow
 def test_every_history_follows_the_rules():
     run_state_machine_as_test(seed(SEED)(Agent), settings=budget(80, stateful_step_count=40))
     # A precondition that never holds would leave its rule untried, and the test green.

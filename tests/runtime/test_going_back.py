@@ -152,6 +152,7 @@ def test_async_undo(run, world):
 
 
 @pytest.mark.parametrize("point", range(1, 13))
+@pytest.mark.slow
 def test_a_rollback_killed_at_any_point_undoes_nothing_twice(point):
     agent = script("""
         from snapguard._journal import probes

@@ -198,6 +198,7 @@ def test_a_new_index_is_built_only_in_a_turn(store, log):
         assert header.result().key_id == "key-1"
 
 
+@pytest.mark.slow
 def test_owners_and_readers_that_search_all_the_time():
     searching = f"""{SEARCH}
     import threading

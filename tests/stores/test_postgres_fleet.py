@@ -185,6 +185,7 @@ def test_a_takeover_that_came_to_nothing_leaves_the_owner_its_lease(url, monkeyp
     assert expiry(url) is None
 
 
+@pytest.mark.slow
 def test_a_thousand_open_runs_share_a_small_pool_and_one_heartbeat(url, monkeypatch):
     monkeypatch.setenv("SNAPGUARD_LEASE", "6")
     store, threads_before = snapguard.connect(), set(threading.enumerate())
@@ -260,6 +261,7 @@ WORKER = """
 """
 
 
+@pytest.mark.slow
 def test_a_fleet_with_kills_and_restarts_repeats_and_loses_nothing(cluster, url, tmp_path):
     program = script(WORKER)
     (tmp_path / "effects").touch()

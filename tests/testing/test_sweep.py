@@ -48,6 +48,7 @@ def test_a_correct_agent_resumes_from_every_point(store):
 
 
 @pytest.mark.parametrize(("flaw", "point"), FLAWED.items())
+@pytest.mark.slow
 def test_the_sweep_finds_a_flaw_and_names_the_point_even_if_dirty_is_allowed(flaw, point):
     result = command_line("--allow-dirty", "--jobs=2", "--check", CHECK, "--", *agent(flaw))
     assert result.exit_code == 1
