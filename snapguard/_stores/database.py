@@ -88,7 +88,8 @@ class Database:
             return  # this system has no such locks
         self._is_backed = True
         # The first to connect discards the old index. SQLite will not think itself the first.
-        if self._index.try_alone(_MAPPED):
+        # An empty one is left alone, because ext4 flushes a truncated file when it is closed.
+        if self._index.try_alone(_MAPPED) and os.fstat(self._index.fileno()).st_size:
             os.ftruncate(self._index.fileno(), 0)
         self._index.share(_MAPPED, self._timeout)
 

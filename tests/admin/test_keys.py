@@ -180,7 +180,7 @@ def test_a_killed_retirement_loses_no_key(key_file):
     snapguard.connect().rotate_keys()
     shutil.copy(key_file, "before")
     program = script(DIE_AT + "sys.addaudithook(count)\nsnapguard.connect().retire_key()")
-    for point in (1, 3, 4):
+    for point in (2, 4, 5):  # the first is the removal of SQLite's index
         shutil.copy("before", key_file)
         assert python("-B", program, point).returncode == KILLED
         assert old in "".join(path.read_text() for path in key_file.parent.glob("keys*"))

@@ -76,7 +76,7 @@ def test_an_owner_loses_nothing_when_someone_looks_after_its_search(forks):
             snapguard.current_step().hint("forked")
         read_store()
         subprocess.run([sys.executable, "-S", "-c", {PLAIN!r}, {COUNT!r}], check=True)
-        effect(n)
+        effect(len(list(pathlib.Path().glob("store/runs/*/journal.db-*"))))
         return n
     with snapguard.run("r"):
         for n in range(3):
@@ -85,7 +85,7 @@ def test_an_owner_loses_nothing_when_someone_looks_after_its_search(forks):
     """)
     assert python(agent).returncode == KILLED
     assert [step.result for step in snapguard.inspect("r").steps()] == [0, 1, 2]
-    assert effects() == ["0", "1", "2"]
+    assert effects() == ["2"] * 3  # the log and the index were there after each look
 
 
 def test_the_log_and_the_index_stay_under_a_reader(store, log):
