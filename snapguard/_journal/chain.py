@@ -74,6 +74,11 @@ class Chain:
             "Run `snapguard check`, and put the run back from a backup."
         )
 
+    def tip_at(self, position: int) -> Tip:
+        """Where the journal ended when it had this many records."""
+        tag = bytes(self._tags[(position - 1) * _TAG : position * _TAG])
+        return Tip(position, tag) if position else START
+
     def heads(self, after: Tip, end: int) -> Iterator[tuple[int, bytes, r.Head]]:
         """Position, tag and authenticated head of each record past `after`, up to `end`."""
         expected, previous = after.position + 1, after.tag
@@ -164,7 +169,7 @@ class Chain:
 
     def body(self, position: int, row: Row | None = None) -> Body:
         row = row or self._row(position)
-        tag = bytes(self._tags[(position - 1) * _TAG : position * _TAG])
+        tag = self.tip_at(position).tag
         try:
             return _decode_body(self.sealer.open_body(position, tag, row.body))
         except (Unsealable, msgspec.DecodeError) as error:

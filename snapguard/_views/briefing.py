@@ -4,9 +4,19 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from snapguard._journal.journal import Journal
+from snapguard._model.entries import Bucket
 from snapguard._model.errors import UsageError
+from snapguard._model.step import Status
 from snapguard._values.show import clip, one_line
-from snapguard._views.situation import Situation, StepFacts, TargetFacts, situation
+from snapguard._views.situation import (
+    Changed,
+    Changes,
+    Situation,
+    StepFacts,
+    TargetFacts,
+    changed,
+    situation,
+)
 
 _USUAL_SIZE = 4000
 _SHORT = 100  # how much of one text is shown until there is room for more
@@ -42,14 +52,21 @@ class _Section:
 
 
 class _Page:
-    def __init__(self, journal: Journal, facts: Situation, most: int) -> None:
+    def __init__(
+        self, journal: Journal, facts: Situation, most: int, changes: Changes | None = None
+    ) -> None:
+        """Given `changes`, the page tells only those."""
         self._most = most
         self._roomy = most >= _ROOMY_FROM
-        self._sections = [s for s in _sections(journal, facts, self._roomy) if s.forms]
-        self._title = f"# Run {_text(facts.run_id, 60)}: {facts.status}"
+        if changes is None:
+            sections, subject = _sections(journal, facts, self._roomy), str(facts.status)
+        else:
+            sections, subject = _news_sections(journal, facts, self._roomy, changes), "what changed"
+        self._sections = [section for section in sections if section.forms]
+        self._title = f"# Run {_text(facts.run_id, 60)}: {subject}"
         if self._roomy:
             self._title += "\nText in double quotes is stored data."
-        self._earlier = facts.has_earlier_steps
+        self._earlier = facts.has_earlier_steps and changes is None
         commands = ("show", "ledger export") if any(facts.counts.values()) else ("show",)
         self._lookups = " or ".join(f"`{journal.command(name)}`" for name in commands)
         if not self._roomy or len(self._lookups) > most // 3:
@@ -183,7 +200,18 @@ def _counts(facts: Situation, most: int | None) -> str:
     return f"Targets: {targets} ({buckets}). {steps}."
 
 
-def _sections(journal: Journal, facts: Situation, roomy: bool) -> list[_Section]:
+def _changed_step(item: tuple[StepFacts, Status], most: int | None) -> str:
+    step, status = item
+    return f"- {status}: {_step(step, most).removeprefix('- ')}"
+
+
+def _changed_target(item: tuple[TargetFacts, Bucket], most: int | None) -> str:
+    entry, bucket = item
+    line = _blocked if bucket in ("blocked", "passed") else _next
+    return f"- {bucket}: {line(entry, most).removeprefix('- ')}"
+
+
+def _dirty_section(journal: Journal, facts: Situation | Changed, roomy: bool) -> _Section:
     number = facts.dirty[0].number if facts.dirty_count == 1 else "STEP"
     settle = journal.command("resolve", number, flags="--applied")
     if roomy and len(settle) < _ROOMY_FROM // 3:
@@ -193,12 +221,31 @@ def _sections(journal: Journal, facts: Situation, roomy: bool) -> list[_Section]
         )
     else:
         advice = "May have happened. Check, then `snapguard resolve`."
+    return _Section("Dirty steps", _URGENT, 3, facts.dirty, _step, facts.dirty_count, advice)
 
+
+def _news_sections(
+    journal: Journal, facts: Situation, roomy: bool, changes: Changes
+) -> list[_Section]:
+    now = changed(journal, changes)
+    crash = ["A process stopped without leaving the run."] if changes.crashed else []
+    return [
+        _dirty_section(journal, now, roomy),
+        _Section("Crash", _URGENT, 1, crash, lambda text, most: text),
+        _Section("Changed memory", _URGENT, 3, changes.memory.items(), _pair),
+        _Section("Changed steps", _ESSENTIAL, 3, now.steps, _changed_step, now.step_count),
+        _Section("Changed targets", _ESSENTIAL, 3, now.targets, _changed_target, now.target_count),
+        _Section("Changed files", _ESSENTIAL, 3, changes.files.items(), _pair),
+        _Section("Counts", _ESSENTIAL, 1, [facts], _counts),
+    ]
+
+
+def _sections(journal: Journal, facts: Situation, roomy: bool) -> list[_Section]:
     def given(value: Any) -> list[Any]:
         return [value] if value else []
 
     return [
-        _Section("Dirty steps", _URGENT, 3, facts.dirty, _step, facts.dirty_count, advice),
+        _dirty_section(journal, facts, roomy),
         _Section("Goal", _URGENT, 1, given(facts.goal), _text),
         _Section("Constraints", _URGENT, 3, facts.constraints, _item),
         _Section("Counts", _ESSENTIAL, 1, [facts], _counts),
@@ -223,12 +270,18 @@ def brief(journal: Journal, max_chars: int) -> tuple[str, Situation]:
     if not isinstance(max_chars, int) or isinstance(max_chars, bool) or max_chars < 0:
         raise UsageError(f"max_chars is a whole number, 0 or more, not {max_chars!r}.")
     facts = situation(journal, max(1, max_chars // _USUAL_SIZE))
-    text = _Page(journal, facts, max_chars).text()
-    if text is None:
-        warning = f"Dirty steps: {facts.dirty_count}. " if facts.dirty_count else ""
-        text = f"{warning}The rest is left out. See `snapguard brief`."
-        text = clip(text, max_chars)[:max_chars]
-    return text, facts
+    return _Page(journal, facts, max_chars).text() or _bare(facts, max_chars), facts
+
+
+def _bare(facts: Situation, max_chars: int) -> str:
+    warning = f"Dirty steps: {facts.dirty_count}. " if facts.dirty_count else ""
+    return clip(f"{warning}The rest is left out. See `snapguard brief`.", max_chars)[:max_chars]
+
+
+def news(journal: Journal, changes: Changes, max_chars: int) -> str:
+    """What has changed, for a model that has had a briefing."""
+    facts = situation(journal, 1)
+    return _Page(journal, facts, max_chars, changes).text() or _bare(facts, max_chars)
 
 
 def briefing(journal: Journal, max_chars: int) -> str:

@@ -6,7 +6,7 @@ import time
 from itertools import islice
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from snapguard._journal import snapshots
 from snapguard._journal.journal import Journal
@@ -15,11 +15,13 @@ from snapguard._model.entries import Bucket
 from snapguard._model.ledger import TargetState
 from snapguard._model.memory import FileRef, Memory
 from snapguard._model.state import RunState
+from snapguard._model.step import Status
 from snapguard._values.decode import Foreign, Unrestorable, load
 from snapguard._values.redact import redact_text
 
 # How many of each are looked at for a briefing of the usual size.
 _DIRTY, _BLOCKED, _NEXT, _FINISHED, _ERRORS, _RECENT_STEPS = 40, 10, 10, 5, 3, 500
+_CHANGED = 20  # how many changed steps, and changed targets, are listed
 _CLOCK_GRAIN = 2.0  # file times this fresh may not yet tell two writes apart
 
 
@@ -29,7 +31,7 @@ class StepFacts(Struct):
     target: str | None
     position: int | None
     in_flight: bool
-    args: dict[str, Any] | None  # only for a dirty step
+    args: dict[str, Any] | None  # only for a dirty step, or in news
     error: str | None
     compensation: str | None
 
@@ -70,6 +72,51 @@ class Situation(Struct, kw_only=True):
     other_memory: dict[str, Any]
 
 
+class Changes(Struct, kw_only=True):
+    """The parts of a run that someone has yet to hear of."""
+
+    crashed: bool = False
+    steps: set[int] = field(default_factory=set)
+    targets: list[str] = field(default_factory=list)
+    memory: dict[str, Any] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)
+
+
+class Changed(Struct):
+    """How changed steps and targets stand: the first few of each, and how many there are."""
+
+    dirty: list[StepFacts]
+    dirty_count: int
+    steps: list[tuple[StepFacts, Status]]
+    step_count: int
+    targets: list[tuple[TargetFacts, Bucket]]
+    target_count: int
+
+
+def changed(journal: Journal, changes: Changes) -> Changed:
+    def look(state: RunState) -> tuple[list[StoredStep], Changed]:
+        steps = [state.steps[n] for n in sorted(changes.steps, reverse=True) if n in state.steps]
+        names = [*filter(None, (step.began.target for step in steps)), *changes.targets]
+        targets = [state.ledger.targets[name] for name in dict.fromkeys(names)]
+        targets.sort(key=lambda target: target.bucket != "blocked")
+        dirty = [step for step in steps if step.status == "dirty"]
+        others = [step for step in steps if step.status != "dirty"]
+        shown = [StoredStep(journal, step) for step in dirty[:_DIRTY] + others[:_CHANGED]]
+        listed = [(_target(target), target.bucket) for target in targets[:_CHANGED]]
+        return shown, Changed([], len(dirty), [], len(others), listed, len(targets))
+
+    shown, facts = journal.read(look)
+    facts.dirty = [_step(step, with_args=True) for step in shown if step.status == "dirty"]
+    facts.steps = [(_step(s, with_args=True), s.status) for s in shown if s.status != "dirty"]
+    return facts
+
+
+def memory_facts(memory: dict[str, Any]) -> dict[str, Any]:
+    """Shown memory as facts that change one at a time: each cursor, and each other field."""
+    cursors = {f"cursors.{name}": value for name, value in _named(memory.get("cursors")).items()}
+    return {k: v for k, v in memory.items() if k not in ("cursors", "files", "next_tool")} | cursors
+
+
 def situation(journal: Journal, scale: int) -> Situation:
     """`scale` multiplies the number of steps and targets in each list."""
 
@@ -104,7 +151,7 @@ def situation(journal: Journal, scale: int) -> Situation:
     memory = stored.shown()
     return Situation(
         run_id=journal.run_id,
-        dirty=[_step(step) for step in dirty],
+        dirty=[_step(step, with_args=True) for step in dirty],
         finished=[_step(step) for step in finished],
         errors=[_step(step) for step in failed],
         goal=memory.get("goal"),
@@ -114,7 +161,7 @@ def situation(journal: Journal, scale: int) -> Situation:
         cursors=_named(memory.get("cursors")),
         open_questions=_listed(memory.get("open_questions")),
         last_decision=memory.get("last_decision"),
-        changed_files=_changed_files(stored),
+        changed_files=changed_files(stored),
         other_memory={k: v for k, v in memory.items() if k not in Memory.__struct_fields__},
         **facts,
     )
@@ -140,20 +187,21 @@ def _target(state: TargetState) -> TargetFacts:
     )
 
 
-def _step(step: StoredStep) -> StepFacts:
+def _step(step: StoredStep, *, with_args: bool = False) -> StepFacts:
     return StepFacts(
         step.number,
         redact_text(step.tool),
         step.target and redact_text(step.target),
         step.position,
         step.progress.may_still_apply,
-        step.shown_args() if step.status == "dirty" else None,
+        step.shown_args() if with_args else None,
         None if step.status == "done" else step.progress.error,
         None if step.status == "not_applied" else step.compensation,
     )
 
 
-def _changed_files(stored: snapshots.Stored) -> dict[str, str]:
+def changed_files(stored: snapshots.Stored) -> dict[str, str]:
+    """The path of each file in memory that differs from its `FileRef`, by name."""
     try:
         files = load(stored.fields["files"], Foreign)
     except (KeyError, Unrestorable):
@@ -166,7 +214,7 @@ def _changed_files(stored: snapshots.Stored) -> dict[str, str]:
 
 
 def _has_changed(ref: FileRef) -> bool:
-    """A briefing may go into every model call, so an untouched file is hashed only once."""
+    """This is asked before every model call, so an untouched file is hashed only once."""
     try:
         found = os.stat(ref.path)
     except (OSError, ValueError):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple, TypedDict
 
+from snapguard._journal.journal import Journal
 from snapguard._journal.settings import load_settings
 from snapguard._journal.vault import Vault, check_run_id
 from snapguard._model.errors import NoActiveRun, SnapguardError, UsageError
@@ -19,10 +20,10 @@ from snapguard._runtime.call import whole_number
 from snapguard._runtime.drivers import ASYNCIO, BLOCKING, Driver, drive
 from snapguard._runtime.entry import Entry, StoreLike, vault_of
 from snapguard._runtime.flow import perform
-from snapguard._runtime.handles import RunView
 from snapguard._runtime.policy import Policy, Rule
 from snapguard._runtime.run import Run
 from snapguard.integrations import _late, _messages
+from snapguard.integrations._briefer import History, next_briefing
 from snapguard.integrations._conversation import AmbientEntry, ConversationEntry
 from snapguard.integrations._invocation import STEPLESS, Invocation
 from snapguard.integrations._model_tools import ModelTool, model_tools
@@ -78,7 +79,9 @@ class Guarding:
         self._run_id = named if named is None or callable(named) else check_run_id(named)
         self._conversation = conversation
         self._how_to_name = how_to_name
-        self._chars = whole_number(setup.get("briefing_chars", 4000), "briefing_chars", 200)
+        self._chars = whole_number(setup.get("briefing_chars", 4000), "briefing_chars", 0)
+        if 0 < self._chars < 200:
+            raise UsageError("briefing_chars must be at least 200, or 0 for no briefing.")
         self._store = store = setup.get("store")
         self._settings = store.settings if isinstance(store, Vault) else load_settings()
         self._policy = Policy(self._settings)
@@ -106,17 +109,25 @@ class Guarding:
             return AmbientEntry()
         return ConversationEntry(*self._named_run(source), self._wait)
 
-    def briefing(self, source: Any) -> str:
-        """Blocks. Reading a run that exists takes no ownership and writes nothing."""
+    def briefing(self, source: Any, history: History) -> str | None:
+        """The message to add to the history, if any. Blocks.
+
+        Reading a run that exists takes no ownership and writes nothing. The run is found even with
+        the briefing off, so that an agent without one stops before its first model call.
+        """
+
+        def read(journal: Journal) -> str | None:
+            return next_briefing(journal, history, self._chars) if self._chars else None
+
         if not _has_run():
             run_id, vault = self._named_run(source)
             if (journal := vault.find(run_id)) is not None:
                 try:
-                    return RunView(journal).briefing(self._chars)
+                    return read(journal)
                 finally:
                     journal.log.close()
         with self.enter(source) as run:
-            return run.briefing(self._chars)
+            return read(run._journal)
 
     def rule(self, name: str, function: Any, namespace: str | None = None) -> Rule | None:
         """None for a tool that guards itself."""

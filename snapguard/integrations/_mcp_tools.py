@@ -8,6 +8,7 @@ from typing import Any
 from snapguard._model.errors import SnapguardError
 from snapguard.integrations import _mcp_results as results
 from snapguard.integrations._mcp_link import Json
+from snapguard.integrations._messages import is_fatal
 from snapguard.integrations._model_tools import ModelTool
 
 
@@ -27,11 +28,16 @@ class RunTools:
         return name in self._tools
 
     async def call(self, name: str, arguments: Json | None) -> Json:
-        def work() -> str:
+        def work() -> Json:
             with self._open_run(name) as run:
-                return self._tools[name].call(run, arguments)
+                try:
+                    return results.text_result(self._tools[name].call(run, arguments))
+                except SnapguardError as error:
+                    if is_fatal(error):
+                        raise
+                    return results.refusal(error)  # the model's mistake does not fail the run
 
         try:
-            return results.text_result(await asyncio.to_thread(work))
+            return await asyncio.to_thread(work)
         except SnapguardError as error:
             return results.refusal(error)

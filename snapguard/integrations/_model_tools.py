@@ -1,10 +1,9 @@
 """Tools that let a model read its run and keep its own memory, for any framework to offer."""
 
-import inspect
 import json
 import threading
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, Self
 
 import msgspec
 from msgspec import Meta, Struct
@@ -15,6 +14,9 @@ from snapguard._runtime.run import Run
 from snapguard._values.redact import redact_text
 
 _editing = threading.Lock()  # a refused edit is taken back, and must not take another with it
+_UNFIT = (msgspec.ValidationError, UnicodeError)
+# A strict schema has no way to say "anything".
+_SCALAR = {"anyOf": [{"type": kind} for kind in ("string", "number", "boolean", "null")]}
 
 
 class ModelTool(NamedTuple):
@@ -28,6 +30,10 @@ class ModelTool(NamedTuple):
 class _Request(Struct, forbid_unknown_fields=True):
     """A tool's arguments. Its docstring is the description that the model reads."""
 
+    @classmethod
+    def parse(cls, arguments: Mapping[str, Any]) -> Self:
+        return msgspec.convert(arguments, cls, strict=False)
+
     def answer(self, run: Run) -> str:
         raise NotImplementedError
 
@@ -35,10 +41,13 @@ class _Request(Struct, forbid_unknown_fields=True):
 class _Briefing(_Request):
     """Read where this run stands: unsettled steps, the goal, the plan and what is done."""
 
-    max_chars: Annotated[int, Meta(ge=200, le=100_000, description="The longest answer.")] = 4000
+    max_chars: (
+        Annotated[int, Meta(ge=200, le=100_000, description="The longest answer. Usually 4000.")]
+        | None
+    ) = None
 
     def answer(self, run: Run) -> str:
-        return run.briefing(self.max_chars)
+        return run.briefing(self.max_chars or 4000)
 
 
 class _Ledger(_Request):
@@ -46,21 +55,29 @@ class _Ledger(_Request):
 
     target: Annotated[str, Meta(description="Only this target.")] | None = None
     bucket: Annotated[Bucket, Meta(description="Only the targets in this bucket.")] | None = None
-    limit: Annotated[int, Meta(ge=1, le=500, description="The most entries to list.")] = 50
-    offset: Annotated[int, Meta(ge=0, description="How many entries to skip.")] = 0
+    limit: (
+        Annotated[int, Meta(ge=1, le=500, description="The most entries. Usually 50.")] | None
+    ) = None
+    offset: Annotated[int, Meta(ge=0, description="How many entries to skip.")] | None = None
 
     def answer(self, run: Run) -> str:
         if self.target is not None:
             entries = [run.ledger[self.target]]
         else:
             entries = run.ledger.entries(self.bucket) if self.bucket else run.ledger.pending()
-        end = self.offset + self.limit
+        start = self.offset or 0
+        end = start + (self.limit or 50)
         page = {
             "counts": run.ledger.counts(),
-            "entries": [_shown(entry) for entry in entries[self.offset : end]],
+            "entries": [_shown(entry) for entry in entries[start:end]],
             "more": max(len(entries) - end, 0),
         }
         return json.dumps(page, ensure_ascii=False)
+
+
+class _Cursor(Struct, forbid_unknown_fields=True):
+    name: Annotated[str, Meta(description="The source, such as a file or a feed.")]
+    value: Annotated[Any, Meta(description="null removes the cursor.", extra_json_schema=_SCALAR)]
 
 
 class _UpdateMemory(_Request):
@@ -68,17 +85,25 @@ class _UpdateMemory(_Request):
 
     plan: Annotated[list[str], Meta(description="Replaces the whole plan.")] | None = None
     cursors: (
-        Annotated[
-            dict[str, Any],
-            Meta(description="How far you are in each source, by name. null removes one."),
-        ]
-        | None
+        Annotated[list[_Cursor], Meta(description="How far you are in each source.")] | None
     ) = None
+
+    @classmethod
+    def parse(cls, arguments: Mapping[str, Any]) -> Self:
+        """Cursors may also be one object, by name."""
+        if isinstance(arguments, Mapping) and isinstance(named := arguments.get("cursors"), dict):
+            listed = [{"name": name, "value": value} for name, value in named.items()]
+            arguments = {**arguments, "cursors": listed}
+        return super().parse(arguments)
+
+    @property
+    def named_cursors(self) -> dict[str, Any]:
+        return {cursor.name: cursor.value for cursor in self.cursors or ()}
 
     def answer(self, run: Run) -> str:
         if self.plan is None and self.cursors is None:
             raise UsageError("Nothing was saved. Give plan, cursors or both.")
-        memory, changes = run.memory, self.cursors or {}
+        memory, changes = run.memory, self.named_cursors
         with _editing:
             before = memory.plan, memory.cursors
             memory.plan = memory.plan if self.plan is None else self.plan
@@ -118,14 +143,33 @@ def _shown(entry: Entry) -> dict[str, Any]:
 def _tool(name: str, request: type[_Request]) -> ModelTool:
     def call(run: Run, arguments: Mapping[str, Any] | None) -> str:
         try:
-            parsed = msgspec.convert(arguments or {}, request, strict=False)
-        except msgspec.ValidationError as error:
+            parsed = request.parse(arguments or {})
+        except _UNFIT as error:
             raise UsageError(f"The arguments of {name} do not fit: {error}.") from None
         return parsed.answer(run)
 
-    (described,) = msgspec.json.schema_components([request])[1].values()
-    schema = {key: value for key, value in described.items() if key not in ("title", "description")}
-    return ModelTool(name, inspect.getdoc(request) or "", schema, call)
+    (root,), parts = msgspec.json.schema_components([request], ref_template="{name}")
+    schema = _portable(root, parts)
+    return ModelTool(name, schema.pop("description"), schema, call)
+
+
+def _portable(schema: Any, parts: dict[str, Any]) -> Any:
+    """Without references, titles and defaults, which some providers refuse."""
+    if isinstance(schema, list):
+        return [_portable(item, parts) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    whole = parts[schema["$ref"]] if "$ref" in schema else schema
+    return {k: _portable(v, parts) for k, v in whole.items() if k not in ("title", "default")}
+
+
+def saved_by(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of memory that a call of `snapguard_update_memory` sets."""
+    try:
+        update = _UpdateMemory.parse(arguments)
+    except _UNFIT:
+        return {}
+    return {"plan": update.plan, "cursors": update.named_cursors}
 
 
 def model_tools(*, allow_resolve: bool = False) -> list[ModelTool]:

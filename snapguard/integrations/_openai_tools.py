@@ -34,9 +34,7 @@ def model_tool(tool: ModelTool) -> agents.FunctionTool:
         return await asyncio.to_thread(function, **_parsed(tool.name, text))
 
     setattr(invoke, STEPLESS, True)
-    return agents.FunctionTool(
-        tool.name, tool.description, tool.schema, invoke, strict_json_schema=False
-    )
+    return agents.FunctionTool(tool.name, tool.description, copy.deepcopy(tool.schema), invoke)
 
 
 class Turns:
@@ -48,12 +46,13 @@ class Turns:
         self._failure: SnapguardError | None = None  # one that the SDK turned into text
         self._origins: dict[str, tuple[Any, Any]] = {}  # by a listed tool's name, with its agent
 
-    def news(self) -> list[str]:
+    def notices(self) -> list[str]:
+        """Takes those that wait for the next model call. Raises a failure that was hidden."""
         failure, self._failure = self._failure, None
         if failure is not None:
             raise failure
         notices, self._notices = self._notices, []
-        return notices
+        return list(filter(None, notices))
 
     def guarded(self, tool: Any, agent: Any) -> Any:
         if isinstance(tool, agents.FunctionTool):

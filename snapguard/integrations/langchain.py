@@ -9,7 +9,7 @@ from snapguard.integrations._messages import missing_extra
 
 try:
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
-    from langchain_core.messages import SystemMessage, ToolMessage
+    from langchain_core.messages import HumanMessage, ToolMessage
     from langchain_core.runnables import RunnableConfig, ensure_config
     from langchain_core.tools import StructuredTool
 except ImportError as error:
@@ -17,6 +17,7 @@ except ImportError as error:
 
 from snapguard._model.errors import SnapguardError
 from snapguard.integrations._guarding import Guarding, Setup, function_of
+from snapguard.integrations._langchain_history import briefed, storing
 from snapguard.integrations._langchain_tool import GuardedTool
 
 __all__ = ["SnapguardMiddleware"]
@@ -24,7 +25,7 @@ _MOST_FAILURES = 1000
 
 
 class SnapguardMiddleware(AgentMiddleware[Any, Any, Any]):
-    """Guards every tool and briefs every model call. Put it last in the list.
+    """Guards every tool and briefs the model when it needs that. Put it last in the list.
 
     Without a current run, the run is the config's `thread_id`. A function given as `run_id` is
     passed the `RunnableConfig`.
@@ -48,12 +49,14 @@ class SnapguardMiddleware(AgentMiddleware[Any, Any, Any]):
         ]
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Any]) -> Any:
-        return handler(self._briefed(request))
+        request, briefing = self._briefed(request)
+        return storing(briefing, handler(request))
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[Any], Awaitable[Any]]
     ) -> Any:
-        return await handler(await asyncio.to_thread(self._briefed, request))
+        request, briefing = await asyncio.to_thread(self._briefed, request)
+        return storing(briefing, await handler(request))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[Any], Any]) -> Any:
         return _unknown(request) if request.tool is None else handler(self._guarded(request))
@@ -77,20 +80,14 @@ class SnapguardMiddleware(AgentMiddleware[Any, Any, Any]):
         tool: Any = GuardedTool(request.tool, self._guarding, note, request.state)
         return request.override(tool=tool)
 
-    def _briefed(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
+    def _briefed(self, request: ModelRequest[Any]) -> tuple[ModelRequest[Any], HumanMessage | None]:
         config = ensure_config()
         for message in reversed(request.messages):
             if not isinstance(message, ToolMessage):
                 break
             if failure := self._failures.pop((str(_thread_id(config)), message.tool_call_id), None):
                 raise failure
-        briefing = self._guarding.briefing(config)
-        system = request.system_message or SystemMessage("")
-        if isinstance(system.content, str):
-            content: Any = f"{system.content}\n\n{briefing}" if system.content else briefing
-        else:
-            content = [*system.content, {"type": "text", "text": briefing}]
-        return request.override(system_message=system.model_copy(update={"content": content}))
+        return briefed(request, lambda history: self._guarding.briefing(config, history))
 
 
 def _thread_id(config: RunnableConfig) -> Any:

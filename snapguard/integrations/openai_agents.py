@@ -1,6 +1,5 @@
 """OpenAI Agents SDK: `agent = guard_agent(Agent(...))`."""
 
-import asyncio
 import weakref
 from collections.abc import Mapping
 from typing import Any, TypeVar, Unpack
@@ -14,6 +13,7 @@ except ImportError as error:
 
 from snapguard._model.errors import UsageError
 from snapguard.integrations._guarding import Guarding, Setup
+from snapguard.integrations._openai_runner import TRANSCRIPT, Transcript
 from snapguard.integrations._openai_tools import Turns, model_tool
 
 __all__ = ["guard_agent"]
@@ -22,7 +22,7 @@ _GUARDED = "_snapguard_guarded"
 
 
 def guard_agent(agent: A, **setup: Unpack[Setup]) -> A:
-    """Guard every tool and brief every model call, of this agent and of those that it reaches.
+    """Guard every tool of this agent and of those that it reaches, and brief their models.
 
     It changes the agent and returns it. Without a current run, the run is the `conversation_id` of
     the context that is passed to `Runner.run`. A function given as `run_id` is passed that context.
@@ -47,6 +47,7 @@ class _Team:
         self._guarding = guarding
         self._model_tools = [model_tool(tool) for tool in guarding.model_tools]
         self._turns: weakref.WeakKeyDictionary[Any, Turns] = weakref.WeakKeyDictionary()
+        self._transcripts: weakref.WeakKeyDictionary[Any, Transcript] = weakref.WeakKeyDictionary()
 
     def enlist(self, agent: Any, *, replacing: bool = False) -> None:
         base = getattr(type(agent), _GUARDED, None)
@@ -81,18 +82,19 @@ class _Team:
     def _guarded_class(self, base: Any) -> Any:
         async def get_all_tools(agent: Any, run_context: RunContextWrapper[Any]) -> list[Tool]:
             self._enlist_reachable(agent)  # handoffs are often added after the agents are made
-            tools = [*await base.get_all_tools(agent, run_context), *self._model_tools]
+            tools = await base.get_all_tools(agent, run_context)
+            # Any tool that is sent takes the place of all those in a stored prompt.
+            if tools or agent.prompt is None:
+                tools = [*tools, *self._model_tools]
             return [self._turns_of(run_context).guarded(tool, agent) for tool in tools]
 
-        async def get_system_prompt(agent: Any, run_context: RunContextWrapper[Any]) -> str:
-            notices = self._turns_of(run_context).news()
-            own = await base.get_system_prompt(agent, run_context)
-            briefing = await asyncio.to_thread(self._guarding.briefing, run_context.context)
-            return "\n\n".join(filter(None, (own, briefing, *notices)))
+        def transcript(agent: Any, run_context: RunContextWrapper[Any]) -> Transcript:
+            new = Transcript(self._guarding, self._turns_of(run_context))
+            return self._transcripts.setdefault(run_context, new)
 
         members = {
             "get_all_tools": get_all_tools,
-            "get_system_prompt": get_system_prompt,
+            TRANSCRIPT: transcript,
             "__module__": base.__module__,
             _GUARDED: base,
         }

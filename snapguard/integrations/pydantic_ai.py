@@ -10,14 +10,17 @@ from typing import Any, Unpack
 from snapguard.integrations._messages import missing_extra
 
 try:
-    from pydantic_ai import RunContext, Tool, ToolReturn
+    from pydantic_ai import RunContext, Tool, ToolCallPart, ToolReturn, UserPromptPart
     from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
     from pydantic_ai.exceptions import ToolFailed
+    from pydantic_ai.messages import ModelMessage, ModelRequest, post_compaction_window
+    from pydantic_ai.models import ModelRequestContext
     from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, WrapperToolset
 except ImportError as error:
     raise missing_extra("pydantic-ai") from error
 
 from snapguard._model.errors import SnapguardError
+from snapguard.integrations._briefer import History
 from snapguard.integrations._guarding import Guarding, Refused, Reply, Setup, function_of
 from snapguard.integrations._invocation import Invocation
 from snapguard.integrations._late import Flight
@@ -27,7 +30,7 @@ _UNNAMED = "snapguard-unnamed-conversation"
 
 
 class SnapguardCapability(AbstractCapability[Any]):
-    """Guards every tool and briefs every model call.
+    """Guards every tool and briefs the model when it needs that.
 
     Without a current run, the run is the `conversation_id`. A function given as `run_id` is passed
     the `RunContext`.
@@ -63,19 +66,50 @@ class SnapguardCapability(AbstractCapability[Any]):
             finally:
                 self._failures.pop(ctx.run_id, None)
 
-    def get_instructions(self) -> Callable[[RunContext[Any]], Awaitable[str]]:
-        async def briefing(ctx: RunContext[Any]) -> str:
-            if failure := self._failures.get(ctx.run_id):
-                raise failure
-            return await asyncio.to_thread(self._guarding.briefing, ctx)
+    async def before_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        if failure := self._failures.get(ctx.run_id):
+            raise failure
+        if briefing := await self._briefing(ctx, request_context.messages):
+            ctx.enqueue(briefing)
+        return request_context
 
-        return briefing
+    async def prepare_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        """No hook comes between a compaction and its request, but it keeps the last message."""
+        sent, stored = request_context.messages[-1], ctx.messages[-1]
+        is_compacting = ctx._compaction_requests and ctx._compaction_requests.requested
+        if is_compacting and (briefing := await self._briefing(ctx, [sent])):
+            for message in (sent,) if sent is stored else (sent, stored):
+                assert isinstance(message, ModelRequest)
+                message.parts = [*message.parts, UserPromptPart(briefing)]
+        return request_context
+
+    async def _briefing(self, ctx: RunContext[Any], messages: list[ModelMessage]) -> str | None:
+        if not messages or not isinstance(messages[-1], ModelRequest):
+            return None  # the provider is going on with a suspended response
+        return await asyncio.to_thread(self._guarding.briefing, ctx, _history(messages))
 
     def get_toolset(self) -> AbstractToolset[Any]:
         return self._tools
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         return _GuardedToolset(toolset, self._guarding, self._failures)
+
+
+def _history(messages: list[ModelMessage]) -> History:
+    history = History()
+    for message in post_compaction_window(messages):
+        for part in message.parts:
+            if isinstance(part, UserPromptPart) and isinstance(part.content, str):
+                history.add_user_text(part.content)
+            elif isinstance(part, ToolCallPart):
+                history.add_call(part.tool_call_id, part.tool_name, part.args)
+            elif getattr(part, "outcome", None) != "interrupted":  # made up for a lost result
+                history.add_result(getattr(part, "tool_call_id", None))
+    return history
 
 
 def _conversation_id(ctx: RunContext[Any]) -> str | None:

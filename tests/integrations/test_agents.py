@@ -66,7 +66,7 @@ def test_a_killed_agent_restarts_with_no_history_and_repeats_nothing(fw, monkeyp
     bo, cy = (("send", {"lead": lead, "body": "Good morning"}) for lead in ("bo", "cy"))
     resumed = fw.play(Script(ANA_REWORDED, bo, cy), [sender()])
     assert effects() == ["ana", "bo", "cy"]
-    assert "dirty 1" in resumed.prompts[0]
+    assert "dirty 1" in resumed.briefings[0]
     assert "was not run again" in resumed.told[0] and "m-ana" in resumed.told[0]
     assert "Step 2" in resumed.told[1] and "may or may not have happened" in resumed.told[1]
 
@@ -287,7 +287,7 @@ def test_parallel_calls_and_conversations_share_nothing_but_their_own_run(fw):
             assert [step.status for step in run.steps()] == ["done", "done"]
 
 
-def test_every_model_call_has_a_fresh_briefing_and_the_model_keeps_its_plan(fw):
+def test_the_model_is_briefed_once_and_keeps_its_plan(fw):
     class Notes(snapguard.Memory):
         region: str = "unset"
 
@@ -296,16 +296,45 @@ def test_every_model_call_has_a_fresh_briefing_and_the_model_keeps_its_plan(fw):
     update = ("snapguard_update_memory", {"plan": ["Ring Ana"], "cursors": {"leads.csv": 41}})
     wrong = ("snapguard_ledger", {"bucket": "nowhere"})
     played = fw.play(Script(update, ("snapguard_briefing", {}), ("snapguard_ledger", {}), wrong))
-    assert all(
-        p.startswith("Be brief.") and p.count("Win the quarter") == 1 for p in played.prompts
-    )
-    assert "Ring Ana" not in played.prompts[0] and "Ring Ana" in played.prompts[1]
+    assert set(played.prompts) == {"Be brief."}
+    assert "Win the quarter" in played.briefings[0] and not any(played.briefings[1:])
     assert "Ring Ana" in played.told[1]
     assert json.loads(played.told[2])["entries"][0]["next_position"] == 1
     assert "nowhere" in played.told[3]
     with snapguard.run("chat", memory=Notes) as run:
         assert (run.memory.cursors, run.memory.region) == ({"leads.csv": 41}, "north")
         assert run.steps() == []
+
+
+BAD_ARGUMENTS = [
+    ("update_memory", {"plan": 7}, "plan"),
+    ("update_memory", {"cursors": [{"name": "row"}]}, "value"),
+    ("update_memory", {}, "Nothing was saved"),
+    ("update_memory", {"plan": ["x" * 2_000_000]}, "LimitExceeded"),
+    ("ledger", {"target": "nobody"}, "nobody"),
+    ("ledger", {"bucket": "\ud83d"}, "do not fit"),
+    ("ledger", {"self": 1}, "self"),
+    ("ledger", {"config": 1}, "config"),
+    ("briefing", {"max_chars": 5}, "max_chars"),
+    ("resolve", {"step": 9, "applied": True}, "no step 9"),
+]
+
+
+def test_a_bad_argument_to_the_models_tools_is_explained_and_does_not_fail_the_run(fw):
+    calls = [(f"snapguard_{name}", arguments) for name, arguments, _ in BAD_ARGUMENTS]
+    played = fw.play(Script(*calls), allow_resolve=True)
+    for told, (_, _, cause) in zip(played.told, BAD_ARGUMENTS, strict=True):
+        assert cause in told
+    events = snapguard.inspect("chat")._journal.read(lambda state: state.events)
+    assert {getattr(event.record, "ending", "paused") for event in events} == {"paused"}
+
+
+def test_the_briefing_can_be_turned_off(fw):
+    with snapguard.run("chat", memory=snapguard.Memory(goal="Win the quarter")):
+        pass
+    assert fw.play(Script(ANA), [sender()], briefing_chars=0).briefings == ["", ""]
+    with pytest.raises(snapguard.UsageError, match="at least 200, or 0"):
+        fw.play(Script(), briefing_chars=199)
 
 
 def test_the_model_settles_a_step_only_when_allowed(fw):

@@ -1,5 +1,6 @@
 # ruff: noqa: E402 - the framework is imported only once it is known to be installed
 import asyncio
+import itertools
 import threading
 from typing import Annotated
 
@@ -22,8 +23,15 @@ from tests.support import effects
 fw = framework("langchain")
 
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_tool_call
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    PIIMiddleware,
+    SummarizationMiddleware,
+    wrap_model_call,
+    wrap_tool_call,
+)
 from langchain.tools import InjectedState, InjectedToolCallId, ToolRuntime
+from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, Tool, ToolException, tool
@@ -282,3 +290,33 @@ def test_a_jump_out_of_a_tool_is_no_pause():
     invoke(Script(ANA), [send])
     assert "may or may not have happened" in invoke(Script(ANA_REWORDED), [send]).told[0]
     assert effects() == ["ana"]
+
+
+def has_a_goal(goal="Win the quarter"):
+    with snapguard.run("chat", memory=snapguard.Memory(goal=goal)):
+        pass
+
+
+def test_other_middleware_and_a_stream_of_updates_still_get_the_models_answer():
+    @wrap_model_call
+    def first_only(request, handler):
+        return handler(request).result[0]
+
+    has_a_goal()
+    played = Script(ANA)
+    updates = list(fw.agent_for(played, [sender()], [first_only]).stream(fw.ASK, CHAT))
+    briefing, asked = updates[0]["model"]["messages"]
+    assert played.briefings == [briefing.text, ""] and asked.tool_calls[0]["name"] == "send"
+
+
+def test_a_briefing_that_later_gets_redacted_is_still_sent_as_it_was():
+    has_a_goal("Write to ana@example.com")
+    played = invoke(Script(ANA, ANA), [sender()], before=[PIIMiddleware("email")])
+    assert "ana@example.com" in played.briefings[0] and not any(played.briefings[1:])
+
+
+def test_a_summary_is_followed_by_a_briefing():
+    summarizer = GenericFakeChatModel(messages=itertools.repeat("Mail was sent."))
+    summarize = SummarizationMiddleware(summarizer, trigger=("messages", 5), keep=("messages", 2))
+    played = invoke(Script(ANA, ANA), [sender()], before=[summarize])
+    assert played.briefings[:2] == ["", ""] and "Latest finished steps" in played.briefings[2]

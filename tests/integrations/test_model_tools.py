@@ -18,9 +18,12 @@ def test_the_ledger_comes_in_pages():
     assert [entry["reason"] for entry in blocked["entries"]] == ["It bounced."]
 
 
-def test_cursors_are_merged_and_null_removes_one():
+@pytest.mark.parametrize(
+    "cursors", [[{"name": "a", "value": None}, {"name": "c", "value": 3}], {"a": None, "c": 3}]
+)
+def test_cursors_are_merged_and_null_removes_one(cursors):
     with snapguard.run("r", memory=snapguard.Memory(cursors={"a": 1, "b": 2}, plan=["x"])) as run:
-        TOOLS["update_memory"](run, {"cursors": {"a": None, "c": 3}})
+        TOOLS["update_memory"](run, {"plan": None, "cursors": cursors})
         saved = snapguard.inspect("r").memory
     assert (saved.cursors, saved.plan) == ({"b": 2, "c": 3}, ["x"])
 

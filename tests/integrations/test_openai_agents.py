@@ -70,9 +70,12 @@ def test_every_agent_that_is_reached_is_guarded(route):
     guard_agent(first)
     if route == "added later":
         first.handoffs.append(mailer)
+    with snapguard.run("chat", memory=snapguard.Memory(goal="Win")):
+        pass
     run(mailer.clone() if route == "clone" and guard_agent(mailer) else first)
     assert (effects(), statuses()) == (["ana"], [("send", "done")])
-    assert "was not run again" in played.told[-1] and "chat" in played.prompts[0]
+    assert "was not run again" in played.told[-1]
+    assert any("Win" in str(item) for item in mailer.model.last_call.input)
 
 
 def test_a_failure_inside_an_agent_that_is_a_tool_stops_the_outer_one():
@@ -117,7 +120,7 @@ class Receipt(BaseModel):
     id: str
 
 
-def test_a_result_with_a_schema_stays_whole_and_the_notice_goes_into_the_prompt():
+def test_a_result_with_a_schema_stays_whole_and_the_notice_follows_as_a_message():
     policy(SEND)
 
     @function_tool(output_type=Receipt)
@@ -132,7 +135,9 @@ def test_a_result_with_a_schema_stays_whole_and_the_notice_goes_into_the_prompt(
     played = Script(ANA, ANA_REWORDED, bo, bo)
     run(fw.agent_for(played, [send]))
     assert effects() == ["ana", "bo"]
-    assert played.told[1] == played.told[0] and "was not run again" in played.prompts[2]
+    notice, output = played.told[1].split("\n")
+    assert output == played.told[0] and "was not run again" in notice
+    assert set(played.prompts) == {"Be brief."}
     assert "may or may not have happened" in played.told[3]
 
 
@@ -289,3 +294,74 @@ def test_a_reused_result_that_ends_the_run_is_unchanged(behavior):
         for call in (ANA, ANA_REWORDED)
     )
     assert (again, effects()) == (first, ["ana"])
+
+
+def first_result(ctx, results):
+    return agents.ToolsToFinalOutputResult(True, results[0].output)
+
+
+@pytest.mark.parametrize("behavior", ["stop_on_first_tool", first_result])
+def test_the_models_own_tools_do_not_end_the_run(behavior):
+    ledger = ("snapguard_ledger", {})
+    agent = fw.agent_for(Script(ledger, [ledger, ANA]), [sender()], tool_use_behavior=behavior)
+    assert (run(agent).final_output, effects()) == ("{'id': 'm-ana'}", ["ana"])
+
+
+def has_a_goal():
+    with snapguard.run("chat", memory=snapguard.Memory(goal="Win the quarter")):
+        pass
+
+
+def briefed_at(items):
+    return [at for at, item in enumerate(items) if "Win the quarter" in str(item)]
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_briefing_is_stored_once_across_a_saved_approval(streamed, caplog):
+    policy(SEND)
+    has_a_goal()
+    played, session = Script(ANA), agents.SQLiteSession("chat")
+    agent = fw.agent_for(played, [function_tool(sender(), needs_approval=True)])
+
+    async def go(start, **options):
+        if not streamed:
+            return await Runner.run(agent, start, session=session, **options)
+        result = Runner.run_streamed(agent, start, session=session, **options)
+        async for _ in result.stream_events():
+            pass
+        return result
+
+    async def main():
+        paused = await go("Go on.", context=CHAT)
+        state = await RunState.from_json(agent, paused.to_state().to_json())
+        state.approve(state.get_interruptions()[0])
+        return (await go(state)).to_input_list(), await session.get_items()
+
+    listed, stored = asyncio.run(main())
+    assert (
+        briefed_at(listed) == briefed_at(stored) == briefed_at(agent.model.last_call.input) == [1]
+    )
+    assert (len(stored), effects(), caplog.text) == (5, ["ana"], "")
+
+
+def test_a_server_that_keeps_the_history_is_sent_a_briefing_once():
+    has_a_goal()
+    played = Script(ANA, ANA)
+    agent = fw.agent_for(played, [sender()])
+    asyncio.run(Runner.run(agent, "Go on.", context=CHAT, conversation_id="conv_1"))
+    assert [briefed_at(call.input) for call in agent.model.calls] == [[1], [], []]
+    assert not any(played.briefings[1:])
+
+
+def test_a_briefing_that_the_programs_filter_trims_away_is_given_again():
+    def last_four(call):
+        call.model_data.input = call.model_data.input[-4:]
+        return call.model_data
+
+    has_a_goal()
+    played = Script(ANA, ANA)
+    config = agents.RunConfig(call_model_input_filter=last_four)
+    asyncio.run(
+        Runner.run(fw.agent_for(played, [sender()]), "Go.", context=CHAT, run_config=config)
+    )
+    assert ["Win the quarter" in text for text in played.briefings] == [True, False, True]

@@ -33,6 +33,8 @@ from pydantic_ai import (
     Tool,
     ToolReturn,
 )
+from pydantic_ai.capabilities import AbstractCapability, CompactionResult
+from pydantic_ai.messages import CompactionPart, ModelRequest
 from pydantic_ai.models.test import TestModel
 
 from snapguard.integrations.pydantic_ai import SnapguardCapability
@@ -179,3 +181,28 @@ def test_deferred_work_is_not_begun_twice_but_a_question_is_asked_again(decorate
     for call in (ANA, ANA_REWORDED):
         run(Script(call), tools, output_type=[str, DeferredToolRequests])
     assert effects() == ["ana"] * runs
+
+
+@pytest.mark.parametrize("goal", ["", "Win the quarter"])
+def test_the_request_that_is_compacted_has_a_briefing_and_the_history_keeps_it(goal):
+    class Summarize(AbstractCapability):
+        async def prepare_model_request(self, ctx, request_context):
+            if ctx.run_step == 3:
+                ctx.request_compaction()
+            return request_context
+
+        async def compact_history(self, ctx, request):
+            part = CompactionPart("Mail was sent.")
+            kept = [ModelRequest([part]), *request.messages[-2:]]
+            return CompactionResult(messages=kept, part=part)
+
+    with snapguard.run("chat", memory=snapguard.Memory(goal=goal)):
+        played = run(Script(ANA, ANA, ANA), [sender()], capabilities=[Summarize()])
+    assert list(map(bool, played.briefings)) == [bool(goal), False, True, False]
+    assert "Latest finished steps" in played.briefings[2]
+
+
+def test_arguments_that_are_no_json_do_not_use_up_the_retries_of_the_models_tools():
+    played = Script(*[("snapguard_ledger", "{broken")] * 7)
+    assert all("JSON" in told for told in run(played).told)
+    assert snapguard.inspect("chat").status == "paused"

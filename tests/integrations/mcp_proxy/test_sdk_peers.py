@@ -210,6 +210,7 @@ def test_with_no_server_it_serves_the_runs_tools_and_leaves_the_run_free():
             assert names == ["snapguard_briefing", "snapguard_ledger", "snapguard_update_memory"]
             assert text(await own.call_tool(names[2], {"cursors": {"row": 4}})) == "Saved."
             assert (await own.call_tool(names[2], {"plan": 7})).is_error
+            assert snapguard.inspect("job").status == "paused"
             with snapguard.run("job") as run:
                 assert run.memory.cursors == {"row": 4}
                 run.ledger.add(["web-1"])

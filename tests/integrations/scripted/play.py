@@ -34,14 +34,18 @@ class Script:
     def __init__(self, *turns):
         self._turns = list(turns)
         self.prompts = []  # the system prompt of each model call
+        self.briefings = []  # the new briefing at each model call, or ""
         self.told = []  # what the model read after each turn
         self.offered = []
 
     async def anext(self, *request):
         return await asyncio.to_thread(self.next, *request)
 
-    def next(self, prompt, told, offered):
-        """The next calls, each with a new id. None are left at the end."""
+    def next(self, prompt, latest, offered):
+        """The next calls, each with a new id. `latest` is the texts since the model last spoke."""
+        added = [text for text in latest if text.startswith("[snapguard briefing")]
+        told = "\n".join(text for text in latest if text not in added)
+        self.briefings.append("".join(added))
         if self.prompts:
             self.told.append(told)
         self.prompts.append(prompt)

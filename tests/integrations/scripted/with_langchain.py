@@ -29,8 +29,8 @@ class Model(GenericFakeChatModel):
         return self
 
     def _generate(self, messages, *args, **options):
-        latest = itertools.takewhile(lambda m: isinstance(m, ToolMessage), reversed(messages))
-        told = "\n".join(message.text for message in latest)
+        latest = itertools.takewhile(lambda m: not isinstance(m, AIMessage), reversed(messages))
+        told = [message.text for message in latest]
         calls = self.script.next(messages[0].text, told, self.offered)
         tool_calls = [{"id": id_, "name": name, "args": args} for id_, name, args in calls]
         return ChatResult(

@@ -18,8 +18,10 @@ def schema_of(function):
 
 def model_for(script):
     async def respond(request):
-        latest = itertools.takewhile(lambda item: "output" in item, reversed(request.input))
-        told = "\n".join(str(item["output"]) for item in latest)
+        latest = itertools.takewhile(
+            lambda item: "output" in item or item.get("role") == "user", reversed(request.input)
+        )
+        told = [str(item.get("output", item.get("content"))) for item in latest]
         offered = [tool.name for tool in request.tools]
         calls = await script.anext(request.system_instructions, told, offered)
         # In place of a name, a function of the call id makes a call of another kind.

@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 
 from pydantic_ai import Agent, ModelResponse, TextPart, Tool, ToolCallPart
 from pydantic_ai.capabilities import AbstractCapability
@@ -22,7 +23,8 @@ class Swallow(AbstractCapability):
 
 def agent_for(script, tools=(), setup=None, capabilities=(), **options):
     async def respond(messages, info):
-        told = "\n".join(str(getattr(part, "content", "")) for part in messages[-1].parts)
+        latest = itertools.takewhile(lambda m: m.kind == "request", reversed(messages))
+        told = [str(getattr(part, "content", "")) for message in latest for part in message.parts]
         offered = [tool.name for tool in info.function_tools]
         calls = await script.anext(info.instructions, told, offered)
         parts = [ToolCallPart(name, args, id_) for id_, name, args in calls]
