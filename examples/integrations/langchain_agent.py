@@ -1,6 +1,7 @@
 """A LangChain agent that sends one message, however often it is started.
 
-Run it twice. The model is scripted, and words its call differently each time.
+Run it twice. The model is scripted, and words its call differently each time. The second time it
+has no history, so it is briefed on what the first did.
 """
 
 import os
@@ -40,4 +41,6 @@ state = agent.invoke(
     {"messages": [("user", "Follow up with Ana.")]},
     {"configurable": {"thread_id": "langchain-example"}},
 )
-print("The model was told:", state["messages"][-2].text)
+for message in state["messages"][1:]:
+    if message.type != "ai":
+        print("The model was told:", message.text)

@@ -1,6 +1,7 @@
 """An OpenAI Agents agent that sends one message, however often it is started.
 
-Run it twice. The model is scripted, and words its call differently each time.
+Run it twice. The model is scripted, and words its call differently each time. The second time it
+has no history, so it is briefed on what the first did.
 """
 
 import asyncio
@@ -31,4 +32,6 @@ model = ScriptedModel([[call], [assistant_message("Done.")]])
 agent = guard_agent(Agent("Outreach", model=model, tools=[send]))
 context = {"conversation_id": "openai-agents-example"}
 asyncio.run(Runner.run(agent, "Follow up with Ana.", context=context))
-print("The model was told:", model.last_call.input[-1]["output"])
+for item in model.last_call.input[1:]:
+    if told := item.get("content") or item.get("output"):
+        print("The model was told:", told)

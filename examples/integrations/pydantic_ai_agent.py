@@ -1,6 +1,7 @@
 """A pydantic-ai agent that sends one message, however often it is started.
 
-Run it twice. The model is scripted, and words its call differently each time.
+Run it twice. The model is scripted, and words its call differently each time. The second time it
+has no history, so it is briefed on what the first did.
 """
 
 import asyncio
@@ -14,10 +15,10 @@ from snapguard.integrations.pydantic_ai import SnapguardCapability
 
 
 def scripted_model(messages, info):
-    if len(messages) == 1:
+    print("The model was told:", *(part.content for part in messages[-1].parts))
+    if not any(isinstance(message, ModelResponse) for message in messages):
         arguments = {"lead": "ana", "body": f"Hello (draft {uuid.uuid4().hex[:6]})"}
         return ModelResponse([ToolCallPart("send", arguments)])
-    print("The model was told:", *(part.content for part in messages[-1].parts))
     return ModelResponse([TextPart("Done.")])
 
 

@@ -30,7 +30,7 @@ def send(lead: str, body: str) -> dict:
 TOOLS = {"send": send}
 
 
-def ask_model(system: str, messages: list[dict]) -> dict | None:
+def ask_model(messages: list[dict]) -> dict | None:
     """Stands in for a model's API: the next tool call, or None when it has finished."""
     if messages[-1]["role"] == "tool":
         return None
@@ -50,8 +50,9 @@ def answer(call: dict) -> str:
 
 
 with snapguard.run("tool-loop-example", memory=snapguard.Memory(goal="Follow up with Ana")) as run:
-    messages = [{"role": "user", "content": "Carry on."}]
-    # The briefing is built anew for each call, so the history can be cut at any time.
-    while call := ask_model(run.briefing(), messages):
+    # Brief a model that has no history: here, and again whenever you cut the history. In the system
+    # prompt, a briefing that changes would void the provider's cache and thinking blocks.
+    messages = [{"role": "user", "content": f"Carry on.\n\n{run.briefing()}"}]
+    while call := ask_model(messages):
         messages += [{"role": "assistant", "call": call}, {"role": "tool", "content": answer(call)}]
         print("The model was told:", messages[-1]["content"])

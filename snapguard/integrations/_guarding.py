@@ -210,8 +210,8 @@ class Guarding:
 def function_of(tool: ModelTool) -> Callable[..., str]:
     """A model tool as a blocking function of its arguments, to be called through `Guarding`."""
 
-    def function(**arguments: Any) -> str:
-        return tool.call(current_run(), arguments)
+    def function(whole: dict[str, Any] | None = None, /, **arguments: Any) -> str:
+        return tool.call(current_run(), whole or arguments)
 
     setattr(function, STEPLESS, True)
     return function

@@ -1,6 +1,6 @@
 """Adding messages to an OpenAI Agents run, and keeping the model's own tools from ending one.
 
-The SDK gives an agent no way to reach the history that it stores, so four of the runner's functions
+The SDK gives an agent no way to reach the history that it stores, so five of the runner's functions
 are wrapped. For an agent that is not guarded they do what they did.
 """
 
@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 import wrapt
-from agents import InputItem, ItemHelpers
+from agents import InputItem, ItemHelpers, RunState
 from agents.run_internal import run_loop, turn_resolution
 
 from snapguard.integrations._briefer import History
@@ -98,6 +98,12 @@ def _stream_items(original: Any, _: Any, args: Any, kwargs: Any) -> Any:
     return original([item for item in items if not isinstance(item, InputItem)], queue)
 
 
+def _merge_items(original: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """Saving a paused run would repeat an item of its last response that has no provider's id."""
+    items = original(*args, **kwargs)
+    return list({getattr(item, "input_id", at): item for at, item in enumerate(items)}.values())
+
+
 async def _check_for_final_output(original: Any, _: Any, args: Any, kwargs: Any) -> Any:
     """The model's own tools end a run only where `stop_at_tool_names` names them."""
     agent, results, run_context = args
@@ -109,6 +115,7 @@ async def _check_for_final_output(original: Any, _: Any, args: Any, kwargs: Any)
 wrapt.wrap_function_wrapper(run_loop, "maybe_filter_model_input", _filter_input)
 wrapt.wrap_function_wrapper(run_loop, "get_single_step_result_from_response", _take_response)
 wrapt.wrap_function_wrapper(run_loop, "stream_step_items_to_queue", _stream_items)
+wrapt.wrap_function_wrapper(RunState, "_merge_generated_items_with_processed", _merge_items)
 wrapt.wrap_function_wrapper(
     turn_resolution, "check_for_final_output_from_tools", _check_for_final_output
 )

@@ -39,7 +39,7 @@ class SnapguardMiddleware(AgentMiddleware[Any, Any, Any]):
         self._failures: dict[tuple[str, str | None], SnapguardError] = {}
         self._lock = threading.Lock()
         self.tools = [
-            StructuredTool(
+            _ModelTool(
                 name=tool.name,
                 description=tool.description,
                 args_schema=tool.schema,
@@ -88,6 +88,12 @@ class SnapguardMiddleware(AgentMiddleware[Any, Any, Any]):
             if failure := self._failures.pop((str(_thread_id(config)), message.tool_call_id), None):
                 raise failure
         return briefed(request, lambda history: self._guarding.briefing(config, history))
+
+
+class _ModelTool(StructuredTool):
+    def _to_args_and_kwargs(self, tool_input: Any, tool_call_id: str | None) -> Any:
+        """As keywords, a stray `self` or `config` would collide with LangChain's own."""
+        return (tool_input,), {}
 
 
 def _thread_id(config: RunnableConfig) -> Any:

@@ -92,6 +92,14 @@ class SnapguardCapability(AbstractCapability[Any]):
             return None  # the provider is going on with a suspended response
         return await asyncio.to_thread(self._guarding.briefing, ctx, _history(messages))
 
+    async def on_tool_validate_error(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, error: Exception, **details: Any
+    ) -> Any:
+        """A retry request would fail the run once the tool's retries were used up."""
+        if call.tool_name not in self._tools.tools:
+            raise error
+        raise ToolFailed(f"{call.tool_name} was not called: its arguments must be one JSON object.")
+
     def get_toolset(self) -> AbstractToolset[Any]:
         return self._tools
 

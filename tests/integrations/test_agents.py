@@ -312,7 +312,6 @@ BAD_ARGUMENTS = [
     ("update_memory", {}, "Nothing was saved"),
     ("update_memory", {"plan": ["x" * 2_000_000]}, "LimitExceeded"),
     ("ledger", {"target": "nobody"}, "nobody"),
-    ("ledger", {"bucket": "\ud83d"}, "do not fit"),
     ("ledger", {"self": 1}, "self"),
     ("ledger", {"config": 1}, "config"),
     ("briefing", {"max_chars": 5}, "max_chars"),

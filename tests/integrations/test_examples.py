@@ -15,5 +15,7 @@ def test_an_example_sends_once_and_tells_the_model_the_second_time(name, capsys)
     runpy.run_path(str(example), run_name="__main__")
     assert "m-1" in capsys.readouterr().out
     runpy.run_path(str(example), run_name="__main__")
-    assert ("was not run again" if name else "already did this") in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert ("was not run again" if name else "already did this") in said
+    assert name is None or "Latest finished steps" in said
     assert len(Path("outbox.txt").read_text().splitlines()) == 1

@@ -273,7 +273,7 @@ def test_a_reused_handoff_carries_the_present_history(carried):
         return Command(graph=Command.PARENT, update=update)
 
     for ask, call in (("Before.", ANA), ("After.", ANA_REWORDED)):
-        graph = graph_of(fw.agent_for(Script(call), [send]))
+        graph = graph_of(fw.agent_for(Script(call), [send], briefing_chars=0))
         user, asking, answer = graph.invoke({"messages": [("user", ask)]}, CHAT)["messages"]
         assert (user.text, asking.tool_calls[0]["id"]) == (ask, answer.tool_call_id)
     assert effects() == ["ana"]

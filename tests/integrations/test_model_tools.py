@@ -28,7 +28,9 @@ def test_cursors_are_merged_and_null_removes_one(cursors):
     assert (saved.cursors, saved.plan) == ({"b": 2, "c": 3}, ["x"])
 
 
-@pytest.mark.parametrize("arguments", [{"plan": ["x" * 2_000_000]}, {"goal": "Mine"}, {"plan": 1}])
+@pytest.mark.parametrize(
+    "arguments", [{"plan": ["x" * 2_000_000]}, {"goal": "Mine"}, {"plan": 1}, {"\ud83d": 1}, ["x"]]
+)
 def test_a_refused_update_leaves_memory_as_it_was(arguments):
     with snapguard.run("r", memory=snapguard.Memory(goal="Yours", plan=["x"])) as run:
         with pytest.raises((snapguard.LimitExceeded, snapguard.UsageError)):

@@ -316,12 +316,19 @@ def briefed_at(items):
     return [at for at, item in enumerate(items) if "Win the quarter" in str(item)]
 
 
+@agents.output_guardrail
+def lets_all_pass(ctx, agent, output):
+    return agents.GuardrailFunctionOutput(None, tripwire_triggered=False)
+
+
+@pytest.mark.parametrize("checks", [[], [lets_all_pass]])
 @pytest.mark.parametrize("streamed", [False, True])
-def test_a_briefing_is_stored_once_across_a_saved_approval(streamed, caplog):
+def test_a_briefing_is_stored_once_across_a_saved_approval(streamed, checks, caplog):
     policy(SEND)
     has_a_goal()
     played, session = Script(ANA), agents.SQLiteSession("chat")
-    agent = fw.agent_for(played, [function_tool(sender(), needs_approval=True)])
+    tools = [function_tool(sender(), needs_approval=True)]
+    agent = fw.agent_for(played, tools, output_guardrails=checks)
 
     async def go(start, **options):
         if not streamed:
@@ -334,6 +341,7 @@ def test_a_briefing_is_stored_once_across_a_saved_approval(streamed, caplog):
     async def main():
         paused = await go("Go on.", context=CHAT)
         state = await RunState.from_json(agent, paused.to_state().to_json())
+        state = await RunState.from_json(agent, state.to_json())
         state.approve(state.get_interruptions()[0])
         return (await go(state)).to_input_list(), await session.get_items()
 

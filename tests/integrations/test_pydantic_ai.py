@@ -194,7 +194,7 @@ def test_the_request_that_is_compacted_has_a_briefing_and_the_history_keeps_it(g
         async def compact_history(self, ctx, request):
             part = CompactionPart("Mail was sent.")
             kept = [ModelRequest([part]), *request.messages[-2:]]
-            return CompactionResult(messages=kept, part=part)
+            return CompactionResult(messages=kept, part=part, handler="summary")
 
     with snapguard.run("chat", memory=snapguard.Memory(goal=goal)):
         played = run(Script(ANA, ANA, ANA), [sender()], capabilities=[Summarize()])

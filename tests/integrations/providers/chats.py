@@ -8,6 +8,7 @@ import asyncio
 from tests.integrations.providers.standin import CLAUDE, GPT
 
 KEY = "made-up"
+BETAS = ["compact-2026-01-12"]
 
 
 class Chat:
@@ -44,7 +45,7 @@ class LangChain(Chat):
         if self.api == "messages":
             from langchain_anthropic import ChatAnthropic
 
-            model = ChatAnthropic(model=CLAUDE, max_tokens=1000, **client)
+            model = ChatAnthropic(model=CLAUDE, max_tokens=1000, betas=BETAS, **client)
         else:
             from langchain_openai import ChatOpenAI
 

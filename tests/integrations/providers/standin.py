@@ -11,7 +11,7 @@ import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 COMPACT = "compact"  # as a turn: the provider compacts the history, in the answer that follows
-CLAUDE, GPT = "claude-opus-5-5", "gpt-5"
+CLAUDE, GPT = "claude-opus-5-5", "gpt-6.1-sol"
 
 
 class BadRequest(Exception):
