@@ -97,7 +97,8 @@ def changed(journal: Journal, changes: Changes) -> Changed:
     def look(state: RunState) -> tuple[list[StoredStep], Changed]:
         steps = [state.steps[n] for n in sorted(changes.steps, reverse=True) if n in state.steps]
         names = [*filter(None, (step.began.target for step in steps)), *changes.targets]
-        targets = [state.ledger.targets[name] for name in dict.fromkeys(names)]
+        known = state.ledger.targets
+        targets = [known[name] for name in dict.fromkeys(names) if name in known]
         targets.sort(key=lambda target: target.bucket != "blocked")
         dirty = [step for step in steps if step.status == "dirty"]
         others = [step for step in steps if step.status != "dirty"]
