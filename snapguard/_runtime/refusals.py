@@ -75,7 +75,7 @@ def dirty_step(
     elif step.target is not None:
         advice = "Until it is settled, go on with other targets."
     else:
-        advice = "Until it is settled, go on with other work."
+        advice = "A call with a different key, such as one with a narrower scope, will go ahead."
     settle = journal.command("resolve", step.number, flags="--applied")
     return errors.DirtyStep(
         f"{describe(step)} may or may not have happened, so it was not run again. Its arguments "
