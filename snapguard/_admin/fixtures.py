@@ -1,5 +1,6 @@
 """Writing a run as a fixture: readable, and with nothing that gives a credential away."""
 
+import functools
 import json
 import logging
 import os
@@ -101,6 +102,7 @@ class _Writer:
         self._blobs: dict[bytes, bytes] = {}
         self._blob_bytes = 0
         self._learnt: set[tuple[str, bytes]] = set()
+        self._redacted_args: dict[int, list[tuple[bytes, bytes]]] = {}  # as stored, and digests
         self._snapshot_at: dict[bytes, int] = {}
         self._shared_at: dict[tuple[str, bytes, bytes | None], int] = {}
         self._targets: dict[str, str] = {}
@@ -125,6 +127,25 @@ class _Writer:
             if stored and (value.shown or (name, stored) not in self._learnt):
                 self._learnt.add((name, stored))
                 self._scrubber.learn(name, stored, value.shown)
+        self._learn_messages(record, opened.detail)
+
+    def _learn_messages(self, record: r.Record, detail: r.Intent | r.Outcome | None) -> None:
+        """1.0 let some credentials through into errors and hints."""
+        number = record.number if isinstance(record, r.Began) else getattr(record, "step", 0)
+        if isinstance(detail, r.Intent) and detail.outside_key:
+            self._redacted_args[number] = [
+                (self._content(value) or b"", detail.outside_key[name][1:])
+                for name, value in detail.args.items()
+                if value.lost and name in detail.outside_key
+            ]
+        texts = (getattr(part, name, None) for part in (record, detail) for name in _TEXT_FIELDS)
+        for text in {text for text in texts if type(text) is str}:
+            self._scrubber.learn_text(text)
+            for stored, digest in self._redacted_args.get(number, ()):
+                self._scrubber.learn_echo(text, stored, functools.partial(self._has_digest, digest))
+
+    def _has_digest(self, digest: bytes, argument: t.Tree) -> bool:
+        return self._journal.sealer.identify(canonical(argument)).startswith(digest)
 
     def record(self, opened: Opened) -> f.Record:
         record, detail = opened.head.record, opened.detail
@@ -152,7 +173,7 @@ class _Writer:
 
     def _texts(self, part: S) -> S:
         changes = {
-            name: self._target(text) if name == "target" else self._scrubber.text(text)
+            name: self._target(text) if name == "target" else self._scrubber.message(text)
             for name, text in msgspec.structs.asdict(part).items()
             if type(text) is str and (name == "target" or name in _TEXT_FIELDS)
         }

@@ -1,37 +1,84 @@
 """Redaction for fixtures. A credential found in one place is removed from every other, and values
 keep their shape, so that the program can still load and walk them."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 
 from snapguard._values import tree as t
-from snapguard._values.redact import REDACTED, redact_text, redact_tree, secret_values
+from snapguard._values.redact import REDACTED, redact_text, redact_tree
+from snapguard._values.secrets import UNMISTAKABLE, Reach, Secrets, readings
 
-# Anything shorter would match ordinary text by chance.
-_UNMISTAKABLE = 8
+# What may be a credential in a message: a word, a part of a URL, or something in quotes.
+_WORDS = (
+    r"\S+",
+    r"""[^\s"'(),;<>\[\]{}]+""",
+    r"""[^\s"'/?&=:@]+""",
+    r"(?<=')[^']+",
+    r'(?<=")[^"]+',
+)
 _COLLECTIONS = (0, t.TUPLE, t.SET, t.FROZENSET)
 _MAPPINGS = (t.PAIRS, t.ORDERED, t.COUNTER)
 
 
 class Scrubber:
+    """Learns from a whole run first, and then redacts its parts."""
+
     def __init__(self) -> None:
-        self._secrets: dict[str, bytes] = {}
+        self._in_messages = Secrets()
+        self._anywhere = Secrets()
+
+    def _add(self, secret: str, *, is_certain: bool = False) -> None:
+        if REDACTED not in secret and (is_certain or len(secret) >= UNMISTAKABLE):
+            self._in_messages.add(secret, Reach.SHOWN)
+            if len(secret) >= UNMISTAKABLE:
+                self._anywhere.add(secret, Reach.SHOWN)
 
     def learn(self, name: str, stored: bytes, shown: bytes | None = None) -> None:
         """Note the credentials in a value. `shown` is the same without the ones that it echoes."""
-        tree = t.unpack(stored)
-        found = list(secret_values({name: tree}, is_secret=False))
-        found += _removed(tree, t.unpack(shown) if shown else redact_tree(tree))
+        tree, found = t.unpack(stored), Secrets()
+        redact_tree({name: tree}, found=found)
+        for secret in (*found, *(_removed(tree, t.unpack(shown)) if shown else ())):
+            self._add(secret)
+
+    def learn_text(self, text: str) -> None:
+        """Note the credentials that a message gives away, also once its escapes are undone."""
+        found: list[str] = []
+        for reading in readings(text):
+            redact_text(reading, found=found)
         for secret in found:
-            if len(secret) >= _UNMISTAKABLE and REDACTED not in secret:
-                self._secrets[secret] = secret.encode("utf-8", "surrogatepass")
+            self._add(secret)
+
+    def learn_echo(self, text: str, stored: bytes, was_given: Callable[[t.Tree], bool]) -> None:
+        """Find what an argument lost, by trying each word of a message in its place."""
+        if stored.count(REDACTED.encode()) != 1:
+            return
+        tree = t.unpack(stored)
+        words = {w for one in readings(text) for kind in _WORDS for w in re.findall(kind, one)}
+        for word in words | {word.rstrip(".:") for word in words}:
+            for plain in {word, word.replace("+", " ")}:
+                guesses = (plain, f"Bearer {plain}", f"Basic {plain}", f"token {plain}")
+                if any(was_given(_filled(tree, guess)) for guess in guesses):
+                    self._add(plain, is_certain=True)
 
     def text(self, text: str) -> str:
-        return redact_text(text, [secret for secret in self._secrets if secret in text])
+        return redact_text(text, self._anywhere)
+
+    def message(self, text: str) -> str:
+        """A message that was cut short may end in the start of a credential."""
+        text = redact_text(text, self._in_messages)
+        return self._in_messages.hide_start(text[:-1]) + "…" if text.endswith("…") else text
 
     def value(self, name: str, stored: bytes, shown: bytes | None = None) -> t.Tree:
-        known = [secret for secret, encoded in self._secrets.items() if encoded in stored]
-        (redacted,) = redact_tree({name: t.unpack(shown or stored)}, known).values()
+        (redacted,) = redact_tree({name: t.unpack(shown or stored)}, self._anywhere).values()
         return _reshaped(t.unpack(stored), redacted)
+
+
+def _filled(tree: t.Tree, secret: str) -> t.Tree:
+    if type(tree) is dict:
+        return {key: _filled(value, secret) for key, value in tree.items()}
+    if type(tree) is list:
+        return [_filled(item, secret) for item in tree]
+    return tree.replace(REDACTED, secret) if type(tree) is str else tree
 
 
 def _children(tree: t.Tree, redacted: t.Tree) -> list[tuple[t.Tree, t.Tree]]:

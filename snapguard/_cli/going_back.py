@@ -198,8 +198,9 @@ def _roll_back(
                 failed = [one for one in owned.dirty() if one.number > last_step]
                 if not failed:
                     raise
+                summary = keep_error(error, owned._journal.secrets)[0]
                 raise Failure(
-                    f"The rollback stopped, because an undo raised {keep_error(error)[0]}\n"
+                    f"The rollback stopped, because an undo raised {summary}\n"
                     f"{_how_to_settle(journal, failed[0].number, failed[0].tool)}\n"
                     "Then run the rollback again: it goes on from there."
                 ) from error

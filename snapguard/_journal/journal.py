@@ -21,6 +21,7 @@ from snapguard._stores import processes
 from snapguard._stores.clock import Deadline
 from snapguard._stores.protocol import RunLog, Summary
 from snapguard._values.redact import redact_text
+from snapguard._values.secrets import Secrets
 from snapguard._values.show import shell_word
 
 T = TypeVar("T")
@@ -43,6 +44,7 @@ class Journal(Chain):
         super().__init__(run_id, log, sealer, where)
         self.settings = settings
         self.store = store
+        self.secrets = Secrets()  # of this process's latest calls, for any error to be cleaned of
         self.owner: Owner | None = None  # set while this journal's user holds the run
         self.repair: Callable[[Draft], None] | None = None  # what must be written before any job
         self.refuse_writes: BaseException | None = None

@@ -46,7 +46,7 @@ def frame(caller: str) -> context.Frame:
 def leave_process_wide() -> None:
     while entry.process_wide:
         _, session = entry.process_wide.popitem()
-        ending = entry.ending_for(getattr(sys, "last_value", None))
+        ending = entry.ending_for(getattr(sys, "last_value", None), secrets=session.journal.secrets)
         try:
             session.leave(ending, save=ending.error is None)()
         except SnapguardError as error:

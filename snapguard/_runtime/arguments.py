@@ -1,77 +1,129 @@
 """One argument, frozen before the body can change it: its stored form and its canonical forms."""
 
-from collections.abc import Collection
 from typing import Any
 
 from snapguard._journal.journal import Journal
 from snapguard._model.records import Value
 from snapguard._values import tree as t
 from snapguard._values.canonical import canonical
-from snapguard._values.encode import Encoder, TooBig, is_own_tree
-from snapguard._values.redact import REDACTED, holds_secret, redact_tree, secret_values
+from snapguard._values.encode import DEEPEST, Encoder, TooBig, TooDeep, is_own_tree
+from snapguard._values.redact import REDACTED, holds_secret, redact_tree, secrets_of
+from snapguard._values.secrets import UNMISTAKABLE, Reach, Secrets
 from snapguard._values.show import one_line, shown
 
 _OWN_BLOB_FROM = 4096
 _MOST_ITEMS = 5_000_000
+_MOST_BYTES = 1 << 32  # MessagePack can hold no longer a canonical form
 _ANY_DEPTH = 100_000
-# Shorter credentials are removed from errors and hints, but would spoil other arguments by chance.
-_UNMISTAKABLE = 8
+_PREVIEW = 200
 
 
 class Argument:
+    """`canonical` spells a nested pydantic secret by its type, and `revealed` by its value."""
+
     def __init__(self, value: Any, depth: int, *, is_secret: bool = False) -> None:
         self.lost: str | None = None
         self.opaque: str | None = None
         self.safe: t.Tree = None  # the tree without credentials
-        if not is_secret and is_own_tree(value) and redact_tree(value) is value:
-            self.tree = self.safe = value
-            self.canonical = self.without_secrets = canonical(value)
-            self.is_secret = self.has_secret = False
-            return
+        self.wrapped: list[t.Tree] = []  # what its nested pydantic secrets hold
+        self._secrets = Secrets()
         if hasattr(type(value), "get_secret_value"):
             value, is_secret = value.get_secret_value(), True
         try:
             try:
-                self._freeze(value, depth, is_secret)
-            except TooBig as error:
-                self._freeze(value, _ANY_DEPTH, is_secret)
-                self.lost = f"it holds {error}"
+                self._freeze(value, min(depth, DEEPEST), is_secret)
+            except TooDeep as error:
+                self._freeze(value, _ANY_DEPTH, is_secret, str(error))
                 self.safe = self.safe if self.is_secret else "<too deep to show>"
         except (TooBig, RecursionError) as error:
             self._freeze(object(), depth, is_secret)
             self.opaque = str(error) if isinstance(error, TooBig) else "too many levels of nesting"
             self.lost = f"it holds {self.opaque}"
 
-    def _freeze(self, value: Any, depth: int, is_secret: bool) -> None:
-        encoder = Encoder(depth, _MOST_ITEMS, lenient=True)
-        self.tree = encoder.encode(value)
-        self.opaque = encoder.opaque
-        self.lost = encoder.inexact and f"it holds {encoder.inexact}"
+    def _freeze(self, value: Any, depth: int, is_secret: bool, too_deep: str | None = None) -> None:
+        encoder = None if is_own_tree(value) else _encoder(depth, too_deep)
+        self.tree = encoder.encode(value) if encoder else value
         self.is_secret = is_secret and holds_secret(self.tree)
-        self.safe = REDACTED if self.is_secret else redact_tree(self.tree)
-        self.canonical = canonical(self.tree)
-        self.without_secrets = self.canonical if self.safe is self.tree else canonical(self.safe)
+        if self.is_secret:
+            self.safe, self._secrets = REDACTED, secrets_of(self.tree)
+        else:
+            self.safe = redact_tree(self.tree, found=self._secrets)
+        self.canonical = self.revealed = canonical(self.tree)
+        is_clean = self.safe is self.tree or (not too_deep and self.safe == self.tree)
+        self.without_secrets = self.canonical if is_clean else canonical(self.safe)
         self.has_secret = self.is_secret or self.without_secrets != self.canonical
+        if encoder is None:
+            return
+        self.lost = encoder.inexact and f"it holds {encoder.inexact}"
+        if encoder.wrapped:
+            encoder = _encoder(depth, too_deep, reveal=True)
+            self.revealed = canonical(encoder.encode(value))
+            self._secrets += secrets_of(encoder.wrapped)
+            self.wrapped = encoder.wrapped
+            self.has_secret |= self.revealed != self.canonical
+        self.opaque = encoder.opaque
 
-    def secrets(self) -> list[str]:
-        return list(secret_values(self.tree, is_secret=self.is_secret))
+    def secrets(self) -> Secrets:
+        """Whatever was left out of `safe`, or would have been."""
+        return self._secrets
 
-    def store(self, journal: Journal, secrets: Collection[str], blobs: dict[bytes, bytes]) -> Value:
+    def store(self, journal: Journal, echoes: "Echoes", blobs: dict[bytes, bytes]) -> Value:
         lost = "it is or holds a credential" if self.has_secret else self.lost
-        stored = t.pack(self.safe)
-        if secrets and (known := [secret for secret in secrets if len(secret) >= _UNMISTAKABLE]):
-            cleaned = t.pack(redact_tree(self.safe, known))
-            if cleaned != stored:
-                stored, lost = cleaned, "it holds a credential"
-        limit = journal.settings.argument_limit
+        stored, limit = t.pack(self.safe), journal.settings.argument_limit
         if len(stored) > limit:
+            # Room for a credential that starts inside the preview, with every character escaped.
+            width = 64 * _PREVIEW + 12 * max(map(len, echoes.shown), default=0)
+            start = redact_tree(_start_of(self.safe, [_PREVIEW], width), echoes.shown)
             return Value(
-                t.pack(f"{one_line(shown(t.unpack(stored)), 200)} ({len(stored):,} bytes)"),
+                t.pack(f"{one_line(shown(start), _PREVIEW)} ({len(stored):,} bytes)"),
                 lost=f"it is {len(stored):,} bytes, past the limit of {limit:,}",
                 size=len(stored),
                 digest=journal.sealer.digest(self.canonical),
             )
-        return place(journal, stored, blobs, lost=lost)
+        if not echoes.shown:
+            return place(journal, stored, blobs, lost=lost)
+        is_echo = type(self.safe) is int and str(self.safe) in echoes.stored
+        cleaned = t.pack(REDACTED if is_echo else redact_tree(self.safe, echoes.shown))
+        if cleaned == stored:
+            return place(journal, stored, blobs, lost=lost)
+        if is_echo or self.has_secret or t.pack(redact_tree(self.safe, echoes.stored)) != stored:
+            return place(journal, cleaned, blobs, lost="it holds a credential")
+        return place(journal, stored, blobs, lost=lost, shown=cleaned)
+
+
+class Echoes:
+    """The credentials of a call that are looked for in all its arguments."""
+
+    def __init__(self, secrets: Secrets) -> None:
+        self.stored = self.shown = secrets
+        if secrets:
+            self.stored = secrets.reaching(Reach.STORED)
+            self.shown = secrets.reaching(Reach.SHOWN, UNMISTAKABLE)
+            self.shown += self.stored
+
+
+def _encoder(depth: int, too_deep: str | None, *, reveal: bool = False) -> Encoder:
+    encoder = Encoder(depth, _MOST_BYTES, items=_MOST_ITEMS, lenient=True, reveal=reveal)
+    encoder.inexact = too_deep  # so it is not packed whole to see whether it comes back
+    return encoder
+
+
+def _start_of(tree: t.Tree, left: list[int], width: int) -> t.Tree:
+    """Enough of a large tree for a preview. `left` holds how many more items may be taken."""
+    left[0] -= 1
+    tag = t.tag_of(tree)
+    if type(tree) in (str, bytes):
+        return tree[:width]
+    if type(tree) is dict:
+        return {k: _start_of(v, left, width) for k, v in tree.items() if left[0] > 0}
+    if tag in (t.OBJECT, t.BYTEARRAY):
+        return [_start_of(part, left, width) for part in tree]
+    if tag in (t.PAIRS, t.ORDERED, t.COUNTER):
+        pairs = ([k, _start_of(v, left, width)] for k, v in tree[1:] if left[0] > 0)
+        return [tree[0], *pairs]
+    if type(tree) is list and tag <= t.DEQUE:
+        return [_start_of(v, left, width) for at, v in enumerate(tree) if at < 2 or left[0] > 0]
+    return tree
 
 
 def place(

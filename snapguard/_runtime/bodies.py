@@ -102,7 +102,7 @@ def run_in_thread(attempt: Attempt, body: Body, finish_late: Callable[[Ending], 
         if not endings:
             attempt.session.hold(from_a_body=True)
             attempt.lingering = True
-            summary, detail = keep_error(error)
+            summary, detail = keep_error(error, attempt.journal.secrets)
             job = attempt.report("dirty", Kept(detail, {}), summary, "lingering")
             attempt.time_out()
     if endings and not attempt.lingering:

@@ -10,10 +10,11 @@ from snapguard._model.entries import LONGEST_SEQUENCE, LONGEST_TARGET
 from snapguard._model.errors import UsageError
 from snapguard._model.records import Intent
 from snapguard._runtime import frameworks, hints
-from snapguard._runtime.arguments import Argument
+from snapguard._runtime.arguments import Argument, Echoes
 from snapguard._runtime.tool import Bound, Tool
 from snapguard._values.redact import is_credential
 from snapguard._values.scalars import odd_bytes
+from snapguard._values.secrets import Reach, Secrets
 from snapguard._values.show import storable
 from snapguard._values.tree import pack
 
@@ -59,7 +60,7 @@ class Call:
         self._depth = journal.settings.nesting_limit
         self._scope = scope
         self.arguments: dict[str, Argument] = {}
-        self.secrets: list[str] = []
+        self.secrets = Secrets(bound.secrets, Reach.STORED)
         self.outside_key: dict[str, bytes] | None = None
         self._secret_in_key = False
         self._exact: dict[str, bytes] = {}
@@ -95,9 +96,9 @@ class Call:
         is_secret = self.tool.names(self.tool.redacted, name) or is_credential(name[-100:])
         name = storable(name)
         self.arguments[name] = argument = Argument(value, self._depth, is_secret=is_secret)
-        self._exact[name] = argument.canonical
+        self._exact[name] = argument.revealed
+        self.secrets += argument.secrets()
         if argument.has_secret:
-            self.secrets += argument.secrets()
             self._is_plain = False
         if name in self.tool.defaults and self._is_default(name, argument):
             self._defaults.append(name)
@@ -144,7 +145,7 @@ class Call:
         for name in kept:
             argument = self.arguments[name]
             if argument.has_secret or name in self._defaults:
-                digest = self.journal.sealer.identify(argument.canonical)[:SHORT_DIGEST]
+                digest = self.journal.sealer.identify(argument.revealed)[:SHORT_DIGEST]
                 outside[name] = (_CREDENTIAL if argument.has_secret else _DEFAULT) + digest
             if not argument.is_secret and name not in self._defaults:
                 self._stable(name, argument)
@@ -184,7 +185,7 @@ class Call:
                 for path in key
             }
         self._secret_in_key = any(map(self._holds_a_secret, parts, parts.values()))
-        return {path: part.canonical for path, part in parts.items()}
+        return {path: part.revealed for path, part in parts.items()}
 
     def _holds_a_secret(self, path: str, part: Argument) -> bool:
         if part.has_secret or path in self.arguments:
@@ -196,7 +197,7 @@ class Call:
             root in secret
             or any(map(is_credential, inner))
             or any(part.canonical == given.canonical for given in secret.values())
-            or any(repr(text)[1:-1] in repr(part.tree) for text in self.secrets)
+            or self.secrets.reaching(Reach.SHOWN).hide(spelt := repr(part.tree)) != spelt
         )
 
     def _stable(self, name: str, argument: Argument) -> Argument:
@@ -222,11 +223,11 @@ class Call:
         mine, tool = self.outside_key or {}, self.tool
         changed = []
         for name in sorted(mine.keys() | earlier.keys()):
-            if name in mine and name in earlier:
-                differs = mine[name][1:] != earlier[name][1:]
-            elif name in self.arguments and name in earlier:
-                now = self.journal.sealer.identify(self.arguments[name].canonical)[:SHORT_DIGEST]
-                differs = now != earlier[name][1:]
+            if name in self.arguments and name in earlier:
+                # 1.0 recorded `canonical` for an argument that holds a pydantic secret.
+                forms = {self.arguments[name].revealed, self.arguments[name].canonical}
+                now = [self.journal.sealer.identify(form)[:SHORT_DIGEST] for form in forms]
+                differs = earlier[name][1:] not in now
             else:
                 differs = (mine.get(name) or earlier[name]).startswith(_CREDENTIAL)
             if differs and not tool.names(tool.options.ignore, name):
@@ -237,7 +238,8 @@ class Call:
     def stored(self) -> tuple[Intent, dict[bytes, bytes]]:
         """The intent and its blobs."""
         blobs: dict[bytes, bytes] = {}
-        args = {k: v.store(self.journal, self.secrets, blobs) for k, v in self.arguments.items()}
+        echoes = Echoes(self.secrets)
+        args = {k: v.store(self.journal, echoes, blobs) for k, v in self.arguments.items()}
         options = self.tool.options
         hint = template = None
         if isinstance(options.compensation, str):

@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from snapguard._model.step import Step
     from snapguard._runtime.attempt import Attempt
     from snapguard._runtime.session import Session
+    from snapguard._values.secrets import Secrets
+
+_SECRETS_REMEMBERED = 1_000_000  # characters
 
 
 class Frame(NamedTuple):
@@ -59,6 +62,18 @@ def carried(bound: Frame) -> Frame:
     here = frame_of(bound.session)
     added = (label for at, label in enumerate(here.scope) if bound.scope[at : at + 1] != (label,))
     return bound._replace(scope=(*bound.scope, *added), attempt=here.attempt or bound.attempt)
+
+
+def share_secrets(frame: Frame | None, secrets: Secrets) -> None:
+    """Tell the steps and runs around a call of its credentials, which their errors may quote."""
+    while secrets and frame is not None:
+        journal, attempt = frame.session.journal, frame.attempt
+        journal.secrets.forget_beyond(_SECRETS_REMEMBERED)
+        journal.secrets += secrets
+        while attempt is not None:
+            attempt.call.secrets += secrets
+            attempt = attempt.frame.attempt
+        frame = frame.outer
 
 
 def frame_of(session: Session) -> Frame:

@@ -3,7 +3,7 @@
 import math
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
@@ -43,13 +43,15 @@ def vault_of(store: StoreLike) -> Vault:
     return store if isinstance(store, Vault) else Vault(store)
 
 
-def ending_for(error: BaseException | None, clean: r.Ending = "completed") -> r.Left:
+def ending_for(
+    error: BaseException | None, clean: r.Ending = "completed", secrets: Collection[str] = ()
+) -> r.Left:
     if error is None or (isinstance(error, SystemExit) and not error.code):
         return r.Left(clean)
     if frameworks.is_signal(error):
         return r.Left("paused")
     cut_short = isinstance(error, KeyboardInterrupt) or type(error).__name__ == "CancelledError"
-    return r.Left("interrupted" if cut_short else "failed", keep_error(error)[0])
+    return r.Left("interrupted" if cut_short else "failed", keep_error(error, secrets)[0])
 
 
 class Entry:
@@ -93,7 +95,9 @@ class Entry:
         inside.__exit__()
         if isinstance(error, errors.SimulatedCrash):
             session.crash()
-        finish = self._exit(session, opened, ending_for(error, self.clean_ending))
+        finish = self._exit(
+            session, opened, ending_for(error, self.clean_ending, session.journal.secrets)
+        )
         if error is None or isinstance(error, SystemExit):
             return finish
 

@@ -40,6 +40,7 @@ async def perform(
         try:
             session.check_name(tool)
             call = Call(session.journal, tool, bound, frame.scope, frame.ancestors)
+            context.share_secrets(frame, call.secrets)
             if (recalled := admission.recall(session, call)) is not NO_RESULT:
                 return Ending(recalled)
             call.undoes = undoes
@@ -149,7 +150,8 @@ async def _report_result(
 def _report_error(
     attempt: Attempt, error: BaseException, returned: Kept | None = None
 ) -> Job[None]:
-    summary, detail = keep_error(error, attempt.call.secrets)
+    context.share_secrets(attempt.frame, attempt.call.secrets)  # a long call's may be forgotten
+    summary, detail = keep_error(error, attempt.journal.secrets)
     if isinstance(error, Suspended):
         digest = attempt.call.token_digest(error.token)
         detail.result = r.Value(lost="the call is waiting for input", digest=digest)

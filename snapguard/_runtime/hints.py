@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from snapguard._values.redact import REDACTED, is_credential, redact_text
-from snapguard._values.show import clip, shown_value, storable
+from snapguard._values.show import clip, showable, shown_value, storable
 
 LONGEST_HINT = 4000
 _formatter = string.Formatter()
@@ -14,7 +14,7 @@ _formatter = string.Formatter()
 
 def clean(text: str, secrets: Collection[str] = (), most: int = LONGEST_HINT) -> str:
     """Text for the journal: redacted before it is cut, so that no half of a token is left."""
-    return clip(storable(redact_text(text[: most * 2 + 8192], secrets)), most)
+    return clip(storable(redact_text(text, secrets)[: most + 1]), most)
 
 
 def fill(
@@ -54,6 +54,8 @@ def _render(field: str, spec: str | None, conversion: str | None, values: Any) -
         value = _formatter.get_field(field, (), values)[0]
         if isinstance(value, (dict, list)):
             value = shown_value(value)
+        elif not isinstance(value, (str, bytes)):
+            showable(value)  # one that shares its parts could fill the memory as text
         return format(_formatter.convert_field(value, conversion), spec or "") or " "
     except Exception:
         return None

@@ -1,7 +1,7 @@
 """The ledger as users read and edit it."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 from msgspec.structs import replace
@@ -106,7 +106,7 @@ class Ledger(LedgerView):
     def _mark(
         self, target: Target, action: Literal["block", "unblock", "close"], reason: str | None
     ) -> None:
-        record = r.Marked(target_text(target), action, _clean(reason))
+        record = r.Marked(target_text(target), action, _clean(reason, self._journal.secrets))
 
         def build(draft: Draft) -> None:
             if self._known(draft.state, record.target).bucket != "passed":
@@ -129,8 +129,8 @@ class Ledger(LedgerView):
         return self._journal.read(lambda state: [state.ledger.targets[t].entry() for t in blocked])
 
 
-def _clean(text: object) -> str | None:
-    return None if text is None else hints.clean(str(text), most=_LONGEST_REASON)
+def _clean(text: object, secrets: Collection[str] = ()) -> str | None:
+    return None if text is None else hints.clean(str(text), secrets, most=_LONGEST_REASON)
 
 
 def checked_entries(entries: list[NewEntry]) -> dict[str, NewEntry]:

@@ -11,7 +11,8 @@ from snapguard._runtime import hints
 from snapguard._runtime.arguments import place
 from snapguard._values import classes, tree
 from snapguard._values.encode import Unstorable, dump
-from snapguard._values.redact import redact_tree
+from snapguard._values.redact import as_secrets, redact_tree
+from snapguard._values.secrets import Reach
 from snapguard._values.show import clip, printable, storable
 
 log = logging.getLogger("snapguard")
@@ -54,8 +55,12 @@ def keep_result(
             len(stored),
         )
     shown = None
-    if any(secret.encode("utf-8", "surrogatepass") in stored for secret in secrets):
-        shown = tree.pack(redact_tree(tree.unpack(stored), secrets))
+    if secrets and (known := as_secrets(secrets).reaching(Reach.SHOWN)):
+        whole = tree.unpack(stored)
+        if (cleaned := tree.pack(redact_tree(whole, known))) != stored and (
+            cleaned != tree.pack(redact_tree(whole))  # which is how it is shown anyway
+        ):
+            shown = cleaned
     return Kept(r.Outcome(place(journal, stored, blobs, shown=shown), hint), blobs)
 
 

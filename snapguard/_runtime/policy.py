@@ -2,13 +2,16 @@
 
 import fnmatch
 import logging
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from snapguard._journal.settings import Settings, working_directory
 from snapguard._model.errors import UsageError
+from snapguard._runtime.arguments import Argument
 from snapguard._runtime.options import Options, parse_options
+from snapguard._values.show import one_line
 
 log = logging.getLogger("snapguard")
 _GUARD_KEYS = (
@@ -17,6 +20,8 @@ _GUARD_KEYS = (
 )
 _SWITCHES = ("skip", "trust_hints")
 _ALIKE = 0.85
+_ALIKE_ARGUMENT = 0.75
+_MAY_BE_ABSENT = ("redact", "ignore", "writes")  # any other option refuses a call without its value
 
 
 class Rule(NamedTuple):
@@ -35,6 +40,7 @@ class Policy:
         self._file = settings.file
         self._folder = working_directory()
         self._doubts: set[str] = set()
+        self._called: set[str] = set()
         self._rules = {
             pattern: _parse(table, f'[tools."{pattern}"] in {settings.file}')
             for pattern, table in settings.tools.items()
@@ -62,6 +68,13 @@ class Policy:
                 f'Was [tools."{table}"] meant for it?'
             )
 
+    def warn_of_arguments(self, rule: Rule, tool: str, arguments: Collection[str]) -> None:
+        """`arguments` are those of a call, and those that the tool's schema has."""
+        for doubt in doubts(rule, tool, arguments, is_first=tool not in self._called):
+            self._warn(doubt)
+        if rule.listed:
+            self._called.add(tool)
+
     def _warn(self, doubt: str) -> None:
         if doubt not in self._doubts:
             self._doubts.add(doubt)
@@ -77,6 +90,47 @@ class Policy:
             if close := difflib.get_close_matches(name, tables, 1, _ALIKE):
                 return tables[close[0]]
         return None
+
+
+def meant(name: str, arguments: Collection[str]) -> list[str]:
+    """The arguments that a name in a table, which is none of them, may be a slip for."""
+    import difflib
+
+    def is_alike(argument: str) -> bool:
+        one, other = name.partition(".")[0].lower(), argument[:200].lower()
+        return difflib.SequenceMatcher(None, one, other).ratio() >= _ALIKE_ARGUMENT
+
+    return list(filter(is_alike, arguments))
+
+
+def doubts(rule: Rule, tool: str, arguments: Collection[str], *, is_first: bool) -> list[str]:
+    """Warnings of names in a table that may be misspelt, where no schema can say.
+
+    The call may just have left an optional argument out. So a name is doubted if an argument is
+    spelt much like it, and otherwise only at the first call of a tool with a table of its own.
+    """
+    named = rule.options.argument_names() if rule.options else []
+    others = set(arguments) - {name for _, name in named}
+    found = []
+    for option, name in named:
+        root = name.partition(".")[0] if option == "writes" else name
+        if option not in _MAY_BE_ABSENT or name in arguments or root in arguments:
+            continue
+        said = f"The policy's {option} for the tool {tool!r} names {name!r}, which this call lacks."
+        if alike := sorted(meant(name, others)):
+            hidden = " Its value was kept out of the store." if option == "redact" else ""
+            found.append(f"{said} Was {alike[0][:200]!r} meant?{hidden} Correct the settings file.")
+        elif is_first and not rule.by_pattern:
+            given = one_line(sorted(arguments))
+            found.append(f"{said} It has {given}. Correct the name, unless it is optional.")
+    return found
+
+
+def missed_secrets(options: Options, values: Mapping[str, Any], depth: int) -> tuple[str, ...]:
+    """The values that a misspelt `redact` was probably meant for."""
+    others = values.keys() - {name for _, name in options.argument_names()}
+    slips = {one for name in options.redact if name not in values for one in meant(name, others)}
+    return tuple(s for one in slips for s in Argument(values[one], depth, is_secret=True).secrets())
 
 
 _UNLISTED = Rule(Options(repeat="run", warn_once=True, errors_finish=True), listed=False)

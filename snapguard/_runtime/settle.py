@@ -67,6 +67,7 @@ async def ask(
     journal = step._chain
     assert isinstance(journal, Journal)
     options = tool.options if tool else Options()
+    secrets = secrets or journal.secrets
     by: Literal["verify", "reconcile"] = "verify"
     answer = None
     if step.progress.unverified and options.verify is not None:

@@ -26,6 +26,7 @@ class Bound(NamedTuple):
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] | None = None
     resumes: str | None = None  # the token with which an earlier attempt was suspended
+    secrets: tuple[str, ...] = ()  # credentials among the values that no name or type marks
 
 
 class Tool:

@@ -62,7 +62,10 @@ def _normal(tree: Tree) -> Tree:
 
 
 def _unordered(tag: int, items: list[Tree]) -> Tree:
-    return [TAGS[tag], *sorted(map(canonical, items))]
+    packed = []
+    for item in items:  # through `map`, deep nesting would overflow the C stack
+        packed.append(t.pack(_normal(item)))
+    return [TAGS[tag], *sorted(packed)]
 
 
 def _trimmed(number: decimal.Decimal) -> str:

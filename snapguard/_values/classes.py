@@ -26,6 +26,14 @@ def is_url(cls: type) -> bool:
     return _inherits(cls, "pydantic.networks", "_BaseUrl")
 
 
+def is_secret(cls: type) -> bool:
+    """pydantic's `SecretStr`, `SecretBytes` and `Secret`, whose base differs between releases."""
+    return any(
+        base.__module__ in ("pydantic.types", "pydantic.v1.types") and "Secret" in base.__name__
+        for base in cls.__mro__
+    )
+
+
 def field_names(cls: Any) -> tuple[str, ...] | None:
     """The declared fields, or None if instances of `cls` are not stored."""
     if issubclass(cls, enum.Enum):

@@ -25,6 +25,8 @@ _BASES: dict[type, Any] = {
 }
 _ATOMS = {type(None), bool, float, bytes}
 _MOST_NODES = 20_000_000
+DEEPEST = 10_000  # packing recurses in C, where too many levels crash the process
+_WORTH_SHARING = 256  # items
 
 
 class Unstorable(Exception):
@@ -35,22 +37,43 @@ class TooBig(Unstorable):
     """The value is past the size or nesting limit."""
 
 
-class Encoder:
-    """Walks one value. With `lenient`, it notes what it could not keep instead of raising."""
+class TooDeep(TooBig):
+    """The value is past the nesting limit."""
 
-    def __init__(self, depth: int, size: int = 2**62, *, lenient: bool = False) -> None:
+
+class Encoder:
+    """Walks one value, and stops as soon as it is sure to be past a limit.
+
+    With `lenient`, it notes what it could not keep instead of raising. With `reveal`, a pydantic
+    secret counts as what it wraps.
+    """
+
+    def __init__(
+        self,
+        depth: int,
+        size: int = 2**62,
+        *,
+        items: int = _MOST_NODES,
+        lenient: bool = False,
+        reveal: bool = False,
+    ) -> None:
         self.inexact: str | None = None  # something that would come back as another type
         self.opaque: str | None = None  # something that has no stable value at all
+        self.wrapped: list[Tree] = []  # for each pydantic secret, its tree
         self._depth = depth
-        self._size = size
         # A value that shares its parts can be exponentially larger than it looks.
-        self._nodes_left = min(size, _MOST_NODES)
+        self._size = self._bytes_left = size
+        self._most_nodes = self._nodes_left = items
+        # By id and depth: the value, so that its id stays its own, its tree, and what it cost.
+        self._walked: dict[tuple[int, int], tuple[Any, Tree, int, int]] = {}
+        self._reveal = reveal
         self._lenient = lenient
         self._has_objects = False
 
     def encode(self, value: Any) -> Tree:
         try:
             tree = self._walk(value, self._depth)
+            self._spend(0, 0)
         except RecursionError:
             raise TooBig("more levels of nesting than Python can walk") from None
         if self._has_objects and not self.inexact:
@@ -71,43 +94,71 @@ class Encoder:
 
     def _walk(self, value: Any, depth: int) -> Tree:
         cls = type(value)
-        if cls is str:
-            return value if value.isascii() else _text(value)
+        if cls is str or cls is bytes:
+            self._bytes_left -= len(value)
+            return value if cls is bytes or value.isascii() else self._text(value)
         if cls is int:
             if -(2**63) <= value < 2**64:
                 return value
-            return [TAGS[t.BIG_INT], value.to_bytes(value.bit_length() // 8 + 1, signed=True)]
-        if value is None or cls is bool or cls is float or cls is bytes:
+            self._spend(0, length := value.bit_length() // 8 + 1)
+            return [TAGS[t.BIG_INT], value.to_bytes(length, signed=True)]
+        if value is None or cls is bool or cls is float:
             return value
+        if self._walked and (walked := self._walked.get((id(value), depth))):
+            self._spend(*walked[2:])
+            return walked[1]
+        nodes, size = self._nodes_left, self._bytes_left
         if cls is list:
-            return self._items(value, depth)
-        if cls is dict:
-            return self._dict(value.copy(), depth)
-        if cls in _SEQUENCES:
-            return [TAGS[_SEQUENCES[cls]], *self._items(value, depth)]
-        return self._uncommon(value, scalars.real_class(cls), depth)
+            tree = self._items(value, depth)
+        elif cls is dict:
+            tree = self._dict(value.copy(), depth)
+        elif cls in _SEQUENCES:
+            tree = [TAGS[_SEQUENCES[cls]], *self._items(value, depth)]
+        else:
+            tree = self._uncommon(value, scalars.real_class(cls), depth)
+        nodes -= self._nodes_left
+        if (nodes >= _WORTH_SHARING or size - self._bytes_left >= 16 * _WORTH_SHARING) and (
+            not self.opaque  # which only a walk would note again
+        ):
+            self._walked[id(value), depth] = value, tree, nodes, size - self._bytes_left
+        return tree
+
+    def _spend(self, nodes: int, size: int) -> None:
+        """`size` is never more than the packed form takes, so nothing that fits is refused."""
+        self._nodes_left -= nodes
+        self._bytes_left -= size
+        if self._nodes_left < 0:
+            raise TooBig(f"more than {self._most_nodes:,} items")
+        if self._bytes_left < 0:
+            raise TooBig(f"data past the limit of {self._size:,} bytes")
 
     def _descend(self, count: int, depth: int) -> int:
         if depth <= 0:
-            raise TooBig(f"more than {self._depth} levels of nesting, or a reference to itself")
-        self._nodes_left -= count
-        if self._nodes_left < 0:
-            raise TooBig(f"more than {min(self._size, _MOST_NODES):,} items")
+            raise TooDeep(f"more than {self._depth} levels of nesting, or a reference to itself")
+        self._spend(count, count)
         return depth - 1
+
+    def _text(self, value: str) -> Tree:
+        self._spend(0, 0)
+        return value if _is_unicode(value) else [TAGS[t.ODD_TEXT], scalars.odd_bytes(value)]
+
+    def _measured(self, tree: Tree) -> Tree:
+        self._spend(0, len(t.pack(tree)))
+        return tree
 
     def _items(self, items: Iterable[Any], depth: int) -> list[Tree]:
         items = list(items)
         walk, depth = self._walk, self._descend(len(items), depth)
-        return [v if type(v) is str and v.isascii() else walk(v, depth) for v in items]
+        return [walk(item, depth) for item in items]
 
     def _dict(self, copy: dict[Any, Any], depth: int) -> Tree:
         for key in copy:
-            if type(key) is not str or not (key.isascii() or _text(key) is key):
+            if type(key) is not str or not (key.isascii() or _is_unicode(key)):
                 return self._pairs(t.PAIRS, copy, depth)
+        self._bytes_left -= sum(map(len, copy))
         depth = self._descend(len(copy), depth)
         for key, value in copy.items():
-            if type(value) is not str or not value.isascii():
-                copy[key] = self._walk(value, depth)
+            copy[key] = self._walk(value, depth)
         return copy
 
     def _pairs(self, tag: int, mapping: Mapping[Any, Any], depth: int) -> Tree:
@@ -118,7 +169,7 @@ class Encoder:
         if cls in scalars.WRITERS:
             tag, parts = scalars.WRITERS[cls]
             try:
-                return [TAGS[tag], *parts(value)]
+                return self._measured([TAGS[tag], *parts(value)])
             except TypeError as error:
                 self._lose(str(error))
                 fixed = value.utcoffset()
@@ -129,12 +180,12 @@ class Encoder:
         if cls is collections.deque:
             return [TAGS[t.DEQUE], value.maxlen, *self._items(value, depth)]
         if cls is Foreign:
-            return value.tree
+            return self._measured(value.tree)
         if issubclass(cls, enum.Enum):
             member = [TAGS[t.ENUM], *self._name(cls), *self._items([value._value_], depth)]
             return [*member, True] if issubclass(cls, (str, int)) else member
         if classes.is_url(cls):
-            return [TAGS[t.URL], *self._name(cls), str(value)]
+            return self._measured([TAGS[t.URL], *self._name(cls), str(value)])
         if (names := classes.field_names(cls)) is not None:
             return self._object(value, names, depth)
         return self._unknown(value, cls, depth)
@@ -142,6 +193,7 @@ class Encoder:
     def _name(self, cls: type) -> tuple[str, str]:
         self._has_objects = True
         name = classes.name_of(cls)
+        self._bytes_left -= len(name[0]) + len(name[1])
         if classes.loaded(*name) is not cls:
             self._lose(f"a value of type {cls.__qualname__}, a name that now means another class")
         return name
@@ -168,16 +220,22 @@ class Encoder:
             return self._walk(dict(value), depth)
         if cls is range:
             return self._walk((value.start, value.stop, value.step, "range"), depth)
+        if classes.is_secret(cls):
+            self.wrapped.append(
+                self._walk(value.get_secret_value(), depth) if self._reveal else None
+            )
+            if self._reveal:
+                return self.wrapped[-1]
         self.opaque = self.opaque or what
         return [TAGS[t.OPAQUE], cls.__qualname__]
 
 
-def _text(value: str) -> Tree:
+def _is_unicode(text: str) -> bool:
     try:
-        value.encode()
+        text.encode()
     except UnicodeEncodeError:
-        return [TAGS[t.ODD_TEXT], scalars.odd_bytes(value)]
-    return value
+        return False
+    return True
 
 
 def is_own_tree(value: Any) -> bool:
@@ -190,7 +248,8 @@ def is_own_tree(value: Any) -> bool:
 
 def dump(value: Any, depth: int, size: int) -> bytes:
     """The value's exact stored form. Raises `Unstorable`."""
-    stored = t.pack(value if is_own_tree(value) else Encoder(depth, size).encode(value))
+    is_plain = is_own_tree(value) and not (type(value) in (str, bytes) and len(value) > size)
+    stored = t.pack(value if is_plain else Encoder(min(depth, DEEPEST), size).encode(value))
     if len(stored) > size:
         raise TooBig(f"{len(stored):,} bytes, past the limit of {size:,}")
     return stored

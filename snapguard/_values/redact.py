@@ -1,106 +1,41 @@
-"""Finding credentials by name, by shape, inside URLs, and by value."""
+"""Taking credentials out of text and trees, and noting what was taken."""
 
-import functools
 import re
 from collections.abc import Collection, Iterator
 
+from snapguard._values import scalars
 from snapguard._values import tree as t
+from snapguard._values.credentials import REDACTED as REDACTED
+from snapguard._values.credentials import Span, blanked, url_passwords, without_credentials
+from snapguard._values.credentials import is_credential as is_credential
+from snapguard._values.secrets import UNMISTAKABLE, Reach, Secrets
 from snapguard._values.tree import Tree
 
-REDACTED = "[redacted]"
-
-_NAMES = (
-    "password passwd pwd passphrase secret token apikey api_key access_key secret_key private_key "
-    "signing_key encryption_key master_key license_key authorization auth bearer credential "
-    "credentials cookie cookies jwt"
+# A printed list: `'--token', 'x'` or `('Cookie', 'x')`. It may be escaped, or cut short.
+_LISTED = (
+    r"""(?:([\[(])b?)?(?<!\\)(\\{0,7}+)["']([\w-]{2,64}+)\2["'],\s{0,40}+b?"""
+    r"""(?=\2(["'])((?:(?!\2\4)(?:\2\\\2.|.)){1,8192}+)(?:\2\4([\])])?|\Z))"""
 )
-_ENDINGS = (*(f"_{name}" for name in _NAMES.split()), "password", "accesstoken", "authtoken")
-# These tokens say which page, request or device is meant, so they tell calls apart.
-_CURSORS = (
-    "page next prev previous continuation cursor pagination sync delta resume idempotency request "
-    "device push task start end stop eos bos pad max per cancel cancellation"
-)
-_CURSOR_ENDINGS = tuple(f"_{name}_token" for name in _CURSORS.split())
-_URL_PARAMETERS = ("key", "sig", "signature", "x-amz-signature", "x-goog-signature")
-
-# Each pattern runs only if one of its lower-case clues is in the text.
-_SHAPES = {
-    ("sk-",): r"\bsk-[\w-]{16,}",
-    ("k_live_", "k_test_", "whsec_"): r"\b(?:[sr]k_(?:live|test)|whsec)_\w{10,}",
-    ("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_"): r"\b(?:gh[pousr]|github_pat)_\w{20,}",
-    ("glpat-", "xox", "xapp-"): r"\b(?:glpat|xox[a-z]|xapp)-[\w-]{10,}",
-    ("akia", "asia"): r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
-    ("aiza", "ya29."): r"\b(?:AIza|ya29\.)[\w-]{30,}",
-    ("hf_", "npm_", "pypi-ag"): r"\b(?:(?:hf|npm)_[A-Za-z0-9]{30,}|pypi-Ag[\w-]{30,})",
-    ("sg.",): r"(?<![\w-])SG\.[\w-]{16,}+\.[\w-]{16,}",
-    ("eyj",): r"(?<![\w-])eyJ[\w-]{6,}+\.[\w-]{6,}+\.[\w-]*",
-    ("private key",): r"(?s)-----BEGIN [A-Z ]{0,20}PRIVATE KEY.*?(?:-----END [A-Z ]{0,40}-----|\Z)",
-    ("bearer ",): r"(?i)(?<=\bbearer )(?=[a-z]{0,19}[^a-z\s]|[a-z]{20})[\w.~+/=-]{8,}",
-    ("hooks.slack.com", "/api/webhooks/"): (
-        r"(?:(?<=hooks\.slack\.com/services/)|(?<=discord\.com/api/webhooks/))[\w/-]+"
-    ),
-}
-_URL_PASSWORD = r"(://[^\s/:@]{0,256}+:)[^\s/]{1,1024}(?=@)|(://)[\w-]{20,1024}+(?=@)"
-_ASSIGNMENT = r"""(?<![\w-])([\w-]{2,64}+)(\\?["']?[ \t]{0,4}[=:][ \t]{0,4}|[ \t])"""
-_VALUE = r""""[^"\n]++"|'[^'\n]++'|(?:(?i:bearer|basic|token|digest) )?[^\s&,;"']++"""
-_NAME_CLUES = (
-    "pass",
-    "pwd",
-    "secret",
-    "token",
-    "key",
-    "auth",
-    "credential",
-    "cookie",
-    "jwt",
-    "sig",
-)
-_compiled = functools.cache(re.compile)
+# In escaped JSON, the rule for assignments takes the backslash for the whole value.
+_AFTER_BACKSLASH = r'\[redacted\]"([^"\n]+?)(?:\\+"|…\Z)'
 
 
-@functools.lru_cache(4096)
-def is_credential(name: str) -> bool:
-    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[\W_]+", "_", name[-100:]).lower().strip("_")
-    return f"_{words}".endswith(_ENDINGS) and not f"_{words}".endswith(_CURSOR_ENDINGS)
-
-
-def redact_text(text: str, secrets: Collection[str] = ()) -> str:
+def redact_text(text: str, secrets: Collection[str] = (), found: list[str] | None = None) -> str:
     """Remove credentials from text. `secrets` are values that are known to be credentials."""
-    for secret in sorted(secrets, key=len, reverse=True):
-        text = text.replace(secret, REDACTED).replace(repr(secret)[1:-1], REDACTED)
-    if len(text) < 6:
-        return text
-    lower = text.lower()
-    if not _any_clue().search(lower):
-        return text
-    if "://" in text:
-        text = _compiled(_URL_PASSWORD).sub(lambda m: (m[1] or m[2]) + REDACTED, text)
-    for clues, pattern in _SHAPES.items():
-        if any(clue in lower for clue in clues):
-            text = _compiled(pattern).sub(REDACTED, text)
-    return _redact_assignments(text) if any(clue in lower for clue in _NAME_CLUES) else text
+    text = without_credentials(as_secrets(secrets).hide(text) if secrets else text, found)
+    return blanked(text, sorted(_printed(text)), found) if "'" in text or '"' in text else text
 
 
-@functools.cache
-def _any_clue() -> re.Pattern[str]:
-    clues = ["://", *_NAME_CLUES, *(clue for group in _SHAPES for clue in group)]
-    return re.compile("|".join(map(re.escape, clues)))
+def as_secrets(values: Collection[str]) -> Secrets:
+    return values if isinstance(values, Secrets) else Secrets(values)
 
 
-def _redact_assignments(text: str) -> str:
-    """`password=x`, `"api_key": "x"`, `Authorization: Basic x`, `--token x`, `?sig=x`."""
-    pieces, done = [], 0
-    for found in _compiled(_ASSIGNMENT).finditer(text):
-        name, start = found[1], found.start()
-        in_url = text[start - 1 : start] in ("?", "&") and name.lower() in _URL_PARAMETERS
-        assigns = found[2].strip() or name.startswith("--")
-        if start < done or not assigns or not (in_url or is_credential(name)):
-            continue
-        if value := _compiled(_VALUE).match(text, found.end()):
-            quote = value[0][0] if value[0][0] in "\"'" else ""
-            pieces += [text[done : found.end()], quote, REDACTED, quote]
-            done = value.end()
-    return "".join(pieces) + text[done:]
+def _printed(text: str) -> Iterator[Span]:
+    for item in re.finditer(_LISTED, text) if "'," in text or '",' in text else ():
+        is_pair = item[1] and (item[6] or item.end(5) == len(text))
+        if (is_pair or item[3].startswith("--")) and is_credential(item[3]):
+            yield item.span(5)
+    yield from (rest.span(1) for rest in re.finditer(_AFTER_BACKSLASH, text))
 
 
 def holds_secret(tree: Tree) -> bool:
@@ -108,65 +43,109 @@ def holds_secret(tree: Tree) -> bool:
     return type(tree) is not bool and tree is not None and tree != ""
 
 
-def redact_tree(tree: Tree, secrets: Collection[str] = ()) -> Tree:
-    """A copy without credentials. Compare it with the original to learn whether it had any."""
+def redact_tree(tree: Tree, secrets: Collection[str] = (), found: Secrets | None = None) -> Tree:
+    """A copy without credentials, which go into `found`. It equals the original if it had none.
+
+    Without `secrets`, what it gives is part of a call's identity, and can never change.
+    """
+    return _redacted(tree, as_secrets(secrets) if secrets else None, found)
+
+
+def _text(text: str, known: Secrets | None, found: Secrets | None) -> str:
+    taken: list[str] = []
+    safe = without_credentials(known.hide(text) if known else text, taken)
+    if taken and found is not None:
+        # `token = load()` has the look of one too, so these do not cost another argument.
+        for guess in (part for value in taken for part in _with_and_without_scheme(value)):
+            found.add(guess, Reach.SHOWN if len(guess) >= UNMISTAKABLE else Reach.MESSAGES)
+        for password in url_passwords(text):
+            found.add(password, _reach(password))
+    return safe
+
+
+def _redacted(tree: Tree, known: Secrets | None, found: Secrets | None) -> Tree:
     cls = type(tree)
     if cls is str:
-        return redact_text(tree, secrets)
+        return _text(tree, known, found)
     if cls is bytes:
-        known = [secret.encode("utf-8", "surrogatepass").decode("latin-1") for secret in secrets]
-        return redact_text(tree.decode("latin-1"), known).encode("latin-1")
+        safe = _text(text := tree.decode("latin-1"), known, found)
+        return tree if safe is text else safe.encode("latin-1")
     if cls is dict:
-        redacted = {}
+        redacted: dict[str, Tree] = {}
+        primes: dict[str, int] = {}
         for key, value in tree.items():
-            shown = redact_text(key, secrets)
+            shown = base = _text(key, known, found)
             while shown in redacted:
-                shown += "'"
-            redacted[shown] = _redact_named(key, value, secrets)
+                primes[base] = primes.get(base, 0) + 1
+                shown = base + "'" * primes[base]
+            redacted[shown] = _named(key, value, known, found)
         return redacted
-    if cls is not list:
-        return tree
-    tag = t.tag_of(tree)
-    if tag in (t.UUID, t.BIG_INT, t.DECIMAL, t.OPAQUE):
+    if cls is not list or t.tag_of(tree) in (t.UUID, t.BIG_INT, t.DECIMAL, t.OPAQUE):
         return tree
     items: list[Tree] = []
     previous: Tree = None
     for item in tree:
         pair = item[1:] if t.tag_of(item) == t.TUPLE else item
         if type(previous) is str and previous.startswith("--") and "=" not in previous:
-            items.append(_redact_named(previous, item, secrets))
+            items.append(_named(previous, item, known, found))
         elif type(pair) is list and len(pair) == 2 and type(pair[0]) is str:
-            name, value = redact_text(pair[0], secrets), _redact_named(pair[0], pair[1], secrets)
+            name, value = _text(pair[0], known, found), _named(pair[0], pair[1], known, found)
             items.append([*item[:-2], name, value])
         else:
-            items.append(redact_tree(item, secrets))
+            items.append(_redacted(item, known, found))
         previous = item
     return items
 
 
-def _redact_named(name: str, value: Tree, secrets: Collection[str]) -> Tree:
-    hide = len(name) <= 100 and is_credential(name) and holds_secret(value)
-    return REDACTED if hide else redact_tree(value, secrets)
+def _named(name: str, value: Tree, known: Secrets | None, found: Secrets | None) -> Tree:
+    if not (len(name) <= 100 and is_credential(name) and holds_secret(value)):
+        return _redacted(value, known, found)
+    if found is not None:
+        found += secrets_of(value)
+    return REDACTED
 
 
-def secret_values(tree: Tree, *, is_secret: bool) -> Iterator[str]:
-    """Text that must not be echoed: all of a credential, or the named ones inside other data."""
-    cls = type(tree)
-    if cls is dict:
-        for key, value in tree.items():
-            yield from secret_values(value, is_secret=is_secret or is_credential(key[-100:]))
-    elif cls is list and t.tag_of(tree) != t.OPAQUE:
-        for item in tree[3:] if t.tag_of(tree) in (t.OBJECT, t.ENUM) else tree:
-            yield from secret_values(item, is_secret=is_secret)
-    elif is_secret and cls in (str, bytes, int):
-        text = tree.decode("utf-8", "replace") if cls is bytes else str(tree)
-        # Anything shorter would match all over ordinary text.
-        if len(text) >= 4:
-            yield text
-            scheme, _, rest = text.partition(" ")
-            if scheme.lower() in ("bearer", "basic", "token") and len(rest) >= 4:
-                yield rest
-    elif cls is str and "://" in tree:
-        for found in _compiled(_URL_PASSWORD).finditer(tree):
-            if len(password := found[0][len(found[1] or found[2]) :]) >= 4:
-                yield password
+def secrets_of(tree: Tree, reach: Reach | None = None) -> Secrets:
+    """Every text by which a value that is a credential as a whole could be echoed."""
+    found = Secrets()
+    for text in _leaves(tree):
+        _text(text, None, found)
+        for part in _with_and_without_scheme(text):
+            found.add(part, _reach(part) if reach is None else reach)
+    return found
+
+
+def _reach(secret: str) -> Reach:
+    if len(secret) >= UNMISTAKABLE:
+        return Reach.STORED
+    return Reach.SHOWN if len(secret) >= 4 else Reach.MESSAGES
+
+
+def _with_and_without_scheme(text: str) -> tuple[str, ...]:
+    scheme = re.match(r"(?i)(?:bearer|basic|token|digest) ", text)
+    return (text, text[scheme.end() :]) if scheme else (text,)
+
+
+def _leaves(tree: Tree) -> Iterator[str]:
+    pending = [tree]
+    while pending:
+        tree = pending.pop()
+        cls, tag = type(tree), t.tag_of(tree)
+        if tag in (t.BIG_INT, t.ODD_TEXT, t.DECIMAL, t.UUID, t.PATH):
+            value = scalars.READERS[tag](*tree[1:])
+            if tag != t.BIG_INT or value.bit_length() < 2000:  # `str` refuses a longer one
+                yield str(value)
+        elif tag in (t.OBJECT, t.ENUM, t.URL):
+            pending.append(tree[3])
+            if tag == t.OBJECT:  # a model's "set" is the names of its fields
+                pending += (part for name, part in tree[4].items() if name != "set")
+        elif cls is dict:
+            pending += tree.values()
+        elif tag in (t.PAIRS, t.ORDERED, t.COUNTER):
+            pending += (value for _, value in tree[1:])
+        elif cls is list and tag != t.OPAQUE:
+            pending += tree
+        elif cls is bytes:
+            yield from {tree.decode("latin-1"), tree.decode("utf-8", "replace")}
+        elif cls in (str, int, float):
+            yield str(tree)

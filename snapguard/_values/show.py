@@ -46,10 +46,15 @@ def shown(tree: Tree) -> Any:
     return _plain(redact_tree(tree))
 
 
+def showable(value: Any) -> Tree:
+    """A live value's tree. Raises `Unstorable` if it is too large to spell out."""
+    return Encoder(100, 1 << 26, items=1_000_000, lenient=True).encode(value)
+
+
 def shown_value(value: Any) -> Any:
     """A live value as redacted JSON data."""
     try:
-        return shown(Encoder(100, 1_000_000, lenient=True).encode(value))
+        return shown(showable(value))
     except Unstorable:
         return f"<{type(value).__qualname__}>"
 

@@ -11,15 +11,16 @@ from snapguard._model.errors import DirtyStep, SnapguardError, StoreUnavailable
 from snapguard._model.owner import Owner
 from snapguard._runtime import refusals, tickets
 from snapguard._runtime.call import Call
-from snapguard._runtime.policy import Policy
+from snapguard._runtime.policy import Policy, Rule, doubts, missed_secrets
 from snapguard._runtime.tool import Bound, Tool
-from snapguard._values.show import one_line, quoted
+from snapguard._values.show import clip, one_line, quoted
 from snapguard.integrations import _messages
 from snapguard.integrations._claude_input import (
     Event,
     PermissionDenied,
     PostToolUse,
     PostToolUseFailure,
+    PreToolUse,
     ToolEvent,
 )
 
@@ -43,7 +44,7 @@ def answer(event: Event, store: str | None, agent: Owner, asked_at: float) -> di
     vault = _vault(event, store)
     policy = Policy(vault.settings)
     holder = tickets.Holder(event.session_id, event.agent_id or "", agent)
-    tool = None
+    tool, output = None, dict[str, Any]()
     if isinstance(event, ToolEvent):
         if (options := policy.rule(event.tool_name).options) is None:
             return None
@@ -51,6 +52,8 @@ def answer(event: Event, store: str | None, agent: Owner, asked_at: float) -> di
     journal = vault.journal(os.environ.get("SNAPGUARD_RUN") or event.session_id, create=True)
     try:
         journal.read(lambda state: journal.verify_latest())
+        if isinstance(event, PreToolUse):
+            output |= _warning(journal, policy.rule(event.tool_name), event)
         if isinstance(event, ToolEvent) and tool is not None:
             ticket = tickets.Ticket(event.tool_use_id, holder)
             fields = _guard(journal, event, tool, ticket, asked_at)
@@ -58,9 +61,19 @@ def answer(event: Event, store: str | None, agent: Owner, asked_at: float) -> di
             fields = _brief(journal, holder)
     finally:
         journal.log.close()
-    if fields is None:
-        return None
-    return {"hookSpecificOutput": {"hookEventName": type(event).__name__, **fields}}
+    if fields is not None:
+        output["hookSpecificOutput"] = {"hookEventName": type(event).__name__, **fields}
+    return output or None
+
+
+def _warning(journal: Journal, rule: Rule, event: ToolEvent) -> dict[str, str]:
+    """Claude Code shows a `systemMessage` to the user, who alone can correct the settings."""
+    tool = event.tool_name
+    is_first = rule.listed and journal.read(
+        lambda state: all(step.began.tool != tool for step in state.steps.values())
+    )
+    said = " ".join(doubts(rule, tool, event.tool_input, is_first=is_first))
+    return {"systemMessage": clip(f"[snapguard] {said}", _MOST_SAID)} if said else {}
 
 
 def _vault(event: Event, store: str | None) -> Vault:
@@ -95,11 +108,13 @@ def _brief(journal: Journal, holder: tickets.Holder) -> dict[str, str]:
 def _guard(
     journal: Journal, event: ToolEvent, tool: Tool, ticket: tickets.Ticket, asked_at: float
 ) -> dict[str, str] | None:
+    missed = missed_secrets(tool.options, event.tool_input, journal.settings.nesting_limit)
+    bound = Bound(event.tool_input, secrets=missed)
     if isinstance(event, PermissionDenied):
-        tickets.withdraw(Call(journal, tool, Bound(event.tool_input)), ticket)
+        tickets.withdraw(Call(journal, tool, bound), ticket)
         return None
     if isinstance(event, (PostToolUse, PostToolUseFailure)):
-        call = Call(journal, tool, Bound(event.tool_input))
+        call = Call(journal, tool, bound)
         step = tickets.report(call, ticket, event.ending())
         if step is None or step.status != "dirty":
             return None
@@ -108,7 +123,7 @@ def _guard(
             "taken effect. Check before you try it again."
         }
     try:
-        reused = tickets.begin(Call(journal, tool, Bound(event.tool_input)), ticket, asked_at)
+        reused = tickets.begin(Call(journal, tool, bound), ticket, asked_at)
     except SnapguardError as error:
         if _messages.is_fatal(error):
             raise

@@ -149,7 +149,7 @@ class Guarding:
         """A tool's error is returned, because it does not mean that the run has failed."""
         rule = self.rule(call.name, call.function, call.namespace) or Rule(None, listed=False)
         if rule.options is not None:
-            call.check_policy(rule)
+            call.check_policy(self._policy, rule)
             if not rule.listed:
                 self._policy.warn_if_absent()
                 self._policy.warn_if_misspelt(call.name)
@@ -191,7 +191,7 @@ class Guarding:
 
     def _late_key(self, call: Invocation) -> tuple[Any, ...]:
         frame, depth = _frame(), self._settings.nesting_limit
-        arguments = Argument(call.values(depth), depth).canonical
+        arguments = Argument(call.values(depth), depth).revealed
         identity = frame.session.journal.sealer.identify(arguments)
         return call.namespace, call.name, frame.scope, identity
 

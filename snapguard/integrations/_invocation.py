@@ -7,8 +7,9 @@ from snapguard._model.errors import UsageError
 from snapguard._runtime.arguments import Argument
 from snapguard._runtime.guard import MARK
 from snapguard._runtime.options import Options
-from snapguard._runtime.policy import Rule
+from snapguard._runtime.policy import Policy, Rule, missed_secrets
 from snapguard._runtime.tool import Bound, Tool
+from snapguard._values.redact import secrets_of
 from snapguard._values.show import quoted
 
 # On the functions behind the model's own tools, which make no steps.
@@ -55,20 +56,25 @@ class Invocation(NamedTuple):
             # A default that the schema cannot show is made anew for each call, like a uuid.
             is_fresh = name in defaults and "default" not in self._properties[name]
             if name in self.given or not is_fresh:
-                values[name] = self.given.get(name) if Argument(value, depth).opaque else value
+                argument = Argument(value, depth)
+                as_given = argument.opaque or argument.revealed != argument.canonical
+                values[name] = self.given.get(name) if as_given else value
         return values
 
     def as_tool(self, options: Options, depth: int) -> tuple[Tool, Bound]:
         tool = Tool(options)
         tool.defaults = self._defaults()
-        return tool, Bound(self.values(depth))
+        values = self.values(depth)
+        # As the model wrote it, an argument has lost the types that mark its secrets.
+        converted = (v for k, v in (self.validated or {}).items() if values.get(k, v) is not v)
+        wrapped = secrets_of([Argument(value, depth).wrapped for value in converted])
+        return tool, Bound(values, secrets=(*wrapped, *missed_secrets(options, values, depth)))
 
-    def check_policy(self, rule: Rule) -> None:
+    def check_policy(self, policy: Policy, rule: Rule) -> None:
         """A misspelt argument is the user's to put right, and the model cannot."""
         known = {*self._properties, *(self.validated or ())}
-        if rule.options is None or not self._properties or self.schema.get("additionalProperties"):
-            return
-        for option, path in rule.options.argument_names():
+        is_closed = self._properties and not self.schema.get("additionalProperties")
+        for option, path in rule.options.argument_names() if rule.options and is_closed else ():
             # A pattern may redact or ignore an argument that only some of its tools have.
             is_needed = not rule.by_pattern or option in ("key", "target", "position")
             if is_needed and not known & {path, path.partition(".")[0]}:
@@ -76,6 +82,7 @@ class Invocation(NamedTuple):
                     f"The policy's {option} for the tool {self.name!r} names {path!r}, and its "
                     f"arguments are: {', '.join(self._properties)}. Correct the settings file."
                 )
+        policy.warn_of_arguments(rule, self.name, {*known, *self.given})
 
     def check_arguments(self) -> None:
         """A server reports bad arguments like any other error, which would leave a dirty step.

@@ -14,7 +14,7 @@ from snapguard._runtime.attempt import Attempt
 from snapguard._runtime.bodies import Ending
 from snapguard._runtime.drivers import ASYNCIO
 from snapguard._runtime.options import Options
-from snapguard._runtime.policy import Rule
+from snapguard._runtime.policy import Policy, Rule
 from snapguard.integrations import _mcp_results as results
 from snapguard.integrations._invocation import Invocation
 from snapguard.integrations._mcp_link import Json, Link, Reply
@@ -33,7 +33,7 @@ class GuardedCall:
         self._reply: Reply | None = None
         self._late: asyncio.Future[Reply] | None = None
 
-    async def answer(self, rule: Rule) -> Json | types.ErrorData:
+    async def answer(self, policy: Policy, rule: Rule) -> Json | types.ErrorData:
         frame, options = context.current.get(), rule.options
         assert frame is not None and options is not None
         needs_listing = rule.listed or rule.trust_hints
@@ -51,7 +51,7 @@ class GuardedCall:
         context.observer.set(observed.append)
         try:
             if rule.listed:
-                call.check_policy(rule)
+                call.check_policy(policy, rule)
                 call.check_arguments()
             tool, bound = call.as_tool(options, frame.session.journal.settings.nesting_limit)
             ending = await flow.perform(frame, tool, bound, self._forward, ASYNCIO)

@@ -132,7 +132,7 @@ class Proxy:
         if not rule.listed:
             self._policy.warn_if_misspelt(name)
         if rule.options is not None:
-            return await GuardedCall(self._link, params).answer(rule)
+            return await GuardedCall(self._link, params).answer(self._policy, rule)
         reply = await self._link.ask("tools/call", params)
         return reply.error if isinstance(reply, types.JSONRPCError) else reply.result
 
