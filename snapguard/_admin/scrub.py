@@ -54,6 +54,7 @@ class Scrubber:
             return
         tree = t.unpack(stored)
         words = {w for one in readings(text) for kind in _WORDS for w in re.findall(kind, one)}
+        words = {plain for word in words for plain in readings(word)}
         for word in words | {word.rstrip(".:") for word in words}:
             for plain in {word, word.replace("+", " ")}:
                 guesses = (plain, f"Bearer {plain}", f"Basic {plain}", f"token {plain}")

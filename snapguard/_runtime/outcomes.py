@@ -55,7 +55,7 @@ def keep_result(
             len(stored),
         )
     shown = None
-    if secrets and (known := as_secrets(secrets).reaching(Reach.SHOWN)):
+    if secrets and (known := as_secrets(secrets).reaching(Reach.SHOWN)).may_be_in(stored):
         whole = tree.unpack(stored)
         if (cleaned := tree.pack(redact_tree(whole, known))) != stored and (
             cleaned != tree.pack(redact_tree(whole))  # which is how it is shown anyway

@@ -109,6 +109,14 @@ class Secrets(Collection[str]):
         finder = self._current_finder()
         return blanked(text, sorted(finder.spans(text, _LAYERS if finder.may_be_escaped else 0)))
 
+    def may_be_in(self, packed: bytes) -> bool:
+        """A quick look at a stored value, for a part of each that no escaping changes."""
+        spellings = self._current_finder().spellings
+        parts = [max(_NEVER_ESCAPED.findall(one), key=len) for one in spellings]
+        if any(len(part) < _SHORTEST for part in parts):
+            return True
+        return any(_Finder(parts).literal(packed.decode("latin-1")))
+
     def hide_start(self, text: str) -> str:
         """The text without the start of one at its very end."""
         known = self._current_finder().in_order
@@ -128,24 +136,24 @@ class Secrets(Collection[str]):
 class _Finder:
     def __init__(self, values: list[str]) -> None:
         self.count = len(values)
-        self._spellings = set(values)
+        self.spellings = set(values)
         odd = [value for value in values if not _NEVER_ESCAPED.fullmatch(value)]
         self.may_be_escaped = bool(odd)
         for value in odd:
             for plain in (value.strip(), *readings(value, 1)):
                 as_bytes = odd_bytes(plain).decode("latin-1")
-                forms = (plain, as_bytes, as_bytes.replace(" ", "+"))
-                self._spellings.update(form for form in forms if len(form) >= _SHORTEST)
+                forms = (plain, as_bytes, plain.replace(" ", "+"), as_bytes.replace(" ", "+"))
+                self.spellings.update(form for form in forms if len(form) >= _SHORTEST)
         self._lengths: dict[str, set[int]] = {}  # by how they start
-        for spelling in self._spellings:
+        for spelling in self.spellings:
             self._lengths.setdefault(spelling[:_SHORTEST], set()).add(len(spelling))
 
     @functools.cached_property
     def in_order(self) -> list[str]:
-        return sorted(self._spellings)
+        return sorted(self.spellings)
 
     def spans(self, text: str, layers: int) -> Iterator[Span]:
-        for start, end in self._literal(text):
+        for start, end in self.literal(text):
             beside = text[start - 1 : start], text[end : end + 1]
             if end - start > _SHORTEST or not any(map(str.isalnum, beside)):
                 yield start, end
@@ -154,16 +162,16 @@ class _Finder:
             if plain != text and (inner := list(self.spans(plain, layers - 1))):
                 yield from _as_escaped(inner, text, kind)
 
-    def _literal(self, text: str) -> Iterator[Span]:
-        if len(self._spellings) <= _FEW:
-            for spelling in self._spellings:
+    def literal(self, text: str) -> Iterator[Span]:
+        if len(self.spellings) <= _FEW:
+            for spelling in self.spellings:
                 end = 0
                 while (start := text.find(spelling, end)) >= 0:
                     yield start, (end := start + len(spelling))
             return
         for start in range(len(text)):
             for length in self._lengths.get(text[start : start + _SHORTEST], ()):
-                if start + length <= len(text) and text[start : start + length] in self._spellings:
+                if start + length <= len(text) and text[start : start + length] in self.spellings:
                     yield start, start + length
 
 

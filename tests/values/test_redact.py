@@ -1,6 +1,6 @@
 import pytest
 
-from snapguard._values.redact import is_credential, redact_text
+from snapguard._values.redact import is_credential, redact_text, redact_tree
 from snapguard._values.show import printable, shown_value
 
 SECRET = "Zq8" + "x7Kp2mW9" * 5
@@ -71,3 +71,20 @@ def test_credentials_are_found_inside_data():
 
 def test_shown_text_holds_no_control_characters():
     assert printable("a\x1b[2J\r\n\x9b\u202eb é") == "a\\x1b[2J\\r\\n\\x9b\\u202eb é"
+
+
+@pytest.mark.parametrize("padding", ["", " " * 1000])
+@pytest.mark.parametrize(
+    ("text", "left"),
+    [
+        ("bearer=abc", "bearer=abc"),
+        ("bearer=abc sig", "bearer=[redacted] sig"),
+        ("xsk-" + "a" * 16, "xsk-" + "a" * 16),
+        ("AIza" + "a" * 30 + "-ya29." + "b" * 30, "[redacted]." + "b" * 30),
+        ("TOKEN_-' : token=b c", "TOKEN_-' : [redacted] c"),
+        ("a" * 60 + "_token=b", "a" * 60 + "_token=b"),
+        ("['--token', 'b']", "['--token', 'b']"),
+    ],
+)
+def test_what_identifies_a_call_keeps_its_quirks(text, left, padding):
+    assert redact_tree(text + padding) == left + padding

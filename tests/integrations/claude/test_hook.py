@@ -44,6 +44,13 @@ def hook(text):
     return CliRunner().invoke(commands, ["hook"], input=text)
 
 
+def warned(result):
+    assert result.exit_code == 0, result.output
+    output = json.loads(result.stdout or "{}")
+    assert "hookSpecificOutput" not in output
+    return output.get("systemMessage")
+
+
 def said(result):
     assert result.exit_code == 0, result.output
     return json.loads(result.stdout)["hookSpecificOutput"] if result.stdout else None
@@ -410,3 +417,24 @@ def test_the_example_runs():
     assert example.returncode == 0, example.stderr
     assert "was not run again" in example.stdout and "may or may not" in example.stdout
     assert "Calls that ran: ['mcp__mail__send', 'Bash']" in example.stdout
+
+
+@pytest.mark.parametrize("table", [SEND, "mcp__mail__*"])
+@pytest.mark.parametrize("number", ["4111-made-up", 41119999])
+def test_a_misspelt_redact_is_shown_to_the_user_and_its_value_is_not_stored(table, number):
+    Path("snapguard.toml").write_text(f'[tools."{table}"]\nredact = "card_numbr"\n')
+    args = {"to": "ana", "card_number": number}
+    message = warned(hook(event("PreToolUse", "c1", SEND, args)))
+    assert "'card_numbr'" in message and "'card_number'" in message
+    hook(event("PostToolUseFailure", "c1", SEND, args, error=f"{number} was declined"))
+    (step,) = snapguard.inspect("job").dirty()
+    assert step.shown_args() == {"to": "ana", "card_number": "[redacted]"}
+    assert step.error == "ToolError: [redacted] was declined"
+
+
+@pytest.mark.parametrize("option", ["redact", "ignore", "writes"])
+def test_a_call_that_leaves_out_an_optional_argument_goes_ahead(option):
+    Path("snapguard.toml").write_text(f'[tools."{SEND}"]\n{option} = "pin"\n')
+    assert "'pin'" in warned(hook(event("PreToolUse", "c1", SEND)))
+    assert warned(hook(event("PreToolUse", "c2", SEND))) is None
+    assert len(snapguard.inspect("job").steps()) == 2
