@@ -101,7 +101,7 @@ def linger(
     """Report a step as dirty and still at work, and `finish` it once that work has ended."""
     attempt.session.hold(from_a_body=True)
     attempt.lingering = True
-    summary, detail = keep_error(error, attempt.call.secrets)
+    summary, detail = keep_error(error, attempt.journal.secrets)
     job = attempt.report("dirty", Kept(detail, {}), summary, "lingering")
 
     def finish_later() -> None:

@@ -4,7 +4,7 @@ import math
 import os
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from types import FrameType
@@ -48,14 +48,16 @@ def vault_of(store: StoreLike) -> Vault:
     return store if isinstance(store, Vault) else Vault(store)
 
 
-def ending_for(error: BaseException | None, clean: r.Ending = "completed") -> r.Left:
+def ending_for(
+    error: BaseException | None, clean: r.Ending = "completed", secrets: Collection[str] = ()
+) -> r.Left:
     if error is None or (isinstance(error, SystemExit) and not error.code):
         return r.Left(clean)
     if frameworks.is_signal(error):
         return r.Left("paused")
     cut_short = isinstance(error, (KeyboardInterrupt, GeneratorExit))
     cut_short = cut_short or type(error).__name__ == "CancelledError"
-    return r.Left("interrupted" if cut_short else "failed", keep_error(error)[0])
+    return r.Left("interrupted" if cut_short else "failed", keep_error(error, secrets)[0])
 
 
 class Entry(Block[Run]):
@@ -109,7 +111,8 @@ class Entry(Block[Run]):
             leave_context()
             if isinstance(error, errors.SimulatedCrash):
                 session.crash()
-            finish = self._leave(session, opened, ending_for(error, self.clean_ending))
+            ending = ending_for(error, self.clean_ending, session.journal.secrets)
+            finish = self._leave(session, opened, ending)
             if error is None or isinstance(error, SystemExit):
                 return finish
             return lambda: _keep_first_error(session, finish, error)
