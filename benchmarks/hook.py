@@ -15,14 +15,14 @@ import tempfile
 import time
 
 import snapguard
+from snapguard._engine import outside as tickets
+from snapguard._engine.bodies import Ending
 from snapguard._journal.keys import new_key
-from snapguard._runtime import tickets
-from snapguard._runtime.bodies import Ending
-from snapguard._runtime.call import Call
-from snapguard._runtime.policy import Policy
-from snapguard._runtime.tool import Bound, Tool
-from snapguard._stores import processes
-from snapguard.integrations._claude_settings import hook_command
+from snapguard._os import processes
+from snapguard._tools.call import Call
+from snapguard._tools.policy import Policy
+from snapguard._tools.tool import Bound, Tool
+from snapguard.integrations._hooks.claude_settings import hook_command
 
 TARGET_MS = 400
 SESSION = "7d0c1f6e-52b1-4a53-9c1e-0b6f3f1d2a44"

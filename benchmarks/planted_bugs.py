@@ -20,8 +20,8 @@ ROOT = Path(__file__).resolve().parent.parent
 MACHINE = "tests/proof/test_state_machine.py::test_every_history_follows_the_rules"
 POWER = "tests/proof/test_power_loss.py::test_all_that_a_body_depends_on_is_synced_before_it_starts"
 SWEEP = "tests/testing/test_sweep.py::test_a_correct_agent_resumes_from_every_point"
-KILL = "tests/runtime/test_steps.py::test_the_idempotency_key_survives_a_kill"
-BUSY = "tests/runtime/test_runs.py::test_a_nested_entry_joins_and_any_other_is_busy"
+KILL = "tests/engine/test_steps.py::test_the_idempotency_key_survives_a_kill"
+BUSY = "tests/api/test_runs.py::test_a_nested_entry_joins_and_any_other_is_busy"
 REPLACED = "tests/journal/test_failing_store.py::test_a_replaced_owner_starts_nothing"
 
 
@@ -59,29 +59,29 @@ BUGS = {
         _HOLD_BACK,
     ),
     "dirty-as-not-applied": Bug(
-        "_model/decide.py", {"being_retried = ": "return None; being_retried = "}, [SWEEP, MACHINE]
+        "_model/rules/admitting.py",
+        {"being_retried = ": "return None; being_retried = "},
+        [SWEEP, MACHINE],
     ),
     "no-ownership-at-entry": Bug(
-        "_runtime/opening.py",
+        "_engine/opening.py",
         {"while not journal.log.acquire(owner)": "while not (journal.log.acquire(owner) or True)"},
         [BUSY, MACHINE],
     ),
     "no-ownership-at-call": Bug(
-        "_runtime/session.py", {"if current != self.owner": "if False"}, [REPLACED]
+        "_engine/session.py", {"if current != self.owner": "if False"}, [REPLACED]
     ),
     "commit-not-synced": Bug(
-        "_stores/database.py", {"synchronous=FULL": "synchronous=NORMAL"}, [POWER]
+        "_stores/folder/database.py", {"synchronous=FULL": "synchronous=NORMAL"}, [POWER]
     ),
-    "files-not-synced": Bug("_stores/files.py", {"os.fsync(fd)": "pass"}, [POWER]),
+    "files-not-synced": Bug("_os/files.py", {"os.fsync(fd)": "pass"}, [POWER]),
     "finished-call-runs-again": Bug(
-        "_model/decide.py", {'call.repeat == "reuse"': "False"}, [SWEEP, MACHINE]
+        "_model/rules/admitting.py", {'call.repeat == "reuse"': "False"}, [SWEEP, MACHINE]
     ),
     "retry-gets-a-new-key": Bug(
-        "_runtime/attempt.py", {"retry_of.began.idempotency_key": "os.urandom(16)"}, [KILL, MACHINE]
+        "_engine/runner.py", {"retry_of.began.idempotency_key": "os.urandom(16)"}, [KILL, MACHINE]
     ),
-    "lost-reply-not-repaired": Bug(
-        "_runtime/opening.py", {"= session.repair": "= None"}, [MACHINE]
-    ),
+    "lost-reply-not-repaired": Bug("_engine/opening.py", {"= session.repair": "= None"}, [MACHINE]),
     "undone-step-stays-done": Bug("_model/state.py", {'step, "undone"': 'step, "done"'}, [MACHINE]),
 }
 

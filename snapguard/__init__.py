@@ -1,6 +1,13 @@
 """Snapshot an agent's memory before each tool call, and never repeat an effect by accident."""
 
 from snapguard._admin.store import Store, connect, inspect
+from snapguard._api.ambient import current_run, current_step
+from snapguard._api.entering import run
+from snapguard._api.guard import guard
+from snapguard._api.handles import Operator, RunView
+from snapguard._api.ledger import Ledger
+from snapguard._api.replay import replay
+from snapguard._api.run import Run
 from snapguard._model.entries import Entry
 from snapguard._model.errors import (
     AlreadyDone,
@@ -32,13 +39,6 @@ from snapguard._model.errors import (
 )
 from snapguard._model.memory import FileRef, Memory
 from snapguard._model.step import Applied, NotApplied, Step
-from snapguard._runtime.ambient import current_run, current_step
-from snapguard._runtime.entry import run
-from snapguard._runtime.guard import guard
-from snapguard._runtime.handles import Operator, RunView
-from snapguard._runtime.ledger import Ledger
-from snapguard._runtime.replay import replay
-from snapguard._runtime.run import Run
 
 __version__ = "1.0.0"
 

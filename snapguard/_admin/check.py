@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from snapguard._admin.audit import Audit, Damage, stream
 from snapguard._admin.survey import Problem, Progress, each_run, noting, open_without_key, opened
 from snapguard._journal.journal import Journal
-from snapguard._journal.vault import Vault, check_run_id
+from snapguard._journal.journal_store import Vault, check_run_id
 
 _MOST_NAMED = 20  # damaged records of one run
 

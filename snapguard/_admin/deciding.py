@@ -3,11 +3,11 @@
 import json
 from typing import Any
 
+from snapguard._api.entering import RunEntry
+from snapguard._engine.opening import Terms
 from snapguard._journal.journal import Journal
-from snapguard._journal.vault import Vault
+from snapguard._journal.journal_store import Vault
 from snapguard._model.errors import UsageError
-from snapguard._runtime.entry import RunEntry
-from snapguard._runtime.opening import Terms
 from snapguard._views.steps import StepDetail
 
 

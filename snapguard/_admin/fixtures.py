@@ -15,12 +15,12 @@ from snapguard._admin import output
 from snapguard._admin.audit import Opened, values_of, verified
 from snapguard._admin.scrub import Scrubber
 from snapguard._admin.survey import Progress
+from snapguard._engine.outside import Holder, Ticket
 from snapguard._journal import fixture_format as f
 from snapguard._journal.journal import Journal
 from snapguard._journal.seal import Sealer
 from snapguard._model import records as r
 from snapguard._model.errors import LimitExceeded
-from snapguard._runtime.tickets import Holder, Ticket
 from snapguard._values import tree as t
 from snapguard._values.canonical import canonical
 

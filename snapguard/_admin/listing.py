@@ -6,8 +6,8 @@ from functools import partial
 
 from msgspec import Struct
 
+from snapguard._journal.journal_store import Vault
 from snapguard._journal.stored import moment
-from snapguard._journal.vault import Vault
 from snapguard._model import errors
 from snapguard._stores.protocol import Listing
 from snapguard._views.overview import RunOverview, overview

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from snapguard._model.errors import UsageError
-from snapguard._stores import files
+from snapguard._os import files
 
 FilePath = str | os.PathLike[str]
 _OPENING = 4096

@@ -12,12 +12,12 @@ from snapguard._admin import output, runfile
 from snapguard._admin.audit import verified
 from snapguard._admin.survey import Problem, Progress, each_run, noting, opened
 from snapguard._journal.journal import Journal
-from snapguard._journal.reading import reading
-from snapguard._journal.vault import Vault, check_run_id
+from snapguard._journal.journal_store import Vault, check_run_id
 from snapguard._model.errors import CorruptStore, RunNotFound, StoreUnavailable, UsageError
 from snapguard._model.state import RunState, RunStatus
-from snapguard._stores import files, processes
-from snapguard._stores.folder import folder_name
+from snapguard._os import files, processes
+from snapguard._os.reading import reading
+from snapguard._stores.folder.backend import folder_name
 
 log = logging.getLogger("snapguard")
 Reason = Literal["recent", "live", "dirty", "held", "changed"]

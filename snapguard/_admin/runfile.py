@@ -16,9 +16,9 @@ from snapguard._admin import output
 from snapguard._admin.audit import Audit, Damage, verified
 from snapguard._admin.survey import Progress
 from snapguard._journal.journal import Journal
+from snapguard._journal.journal_store import check_run_id
 from snapguard._journal.keys import Keyring
 from snapguard._journal.seal import LARGEST_RECORD, Sealer, Unsealable, decrypt, encrypt, subkey
-from snapguard._journal.vault import check_run_id
 from snapguard._model.errors import CorruptStore, NewerFormat, UsageError
 from snapguard._stores.protocol import Header, Row, Tip, id_bytes, id_text
 

@@ -6,10 +6,10 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from snapguard._api.entering import Connection, StoreLike, vault_of
+from snapguard._api.handles import Operator, RunView
+from snapguard._journal.journal_store import Vault
 from snapguard._journal.keys import new_key
-from snapguard._journal.vault import Vault
-from snapguard._runtime.entry import Connection, StoreLike, vault_of
-from snapguard._runtime.handles import Operator, RunView
 
 if TYPE_CHECKING:
     from snapguard._admin.check import CheckReport

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from snapguard._journal.journal import Journal
-from snapguard._journal.vault import Vault
+from snapguard._journal.journal_store import Vault
 from snapguard._model import errors
 from snapguard._stores.protocol import RunLog
 

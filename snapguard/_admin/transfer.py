@@ -12,10 +12,10 @@ from snapguard._admin.audit import Audit
 from snapguard._admin.output import FilePath, as_path
 from snapguard._admin.survey import Progress, opened
 from snapguard._journal.chain import encode
-from snapguard._journal.reading import reading
-from snapguard._journal.vault import Vault
+from snapguard._journal.journal_store import Vault
 from snapguard._model import records as r
 from snapguard._model.errors import LimitExceeded, RunExists, RunPruned
+from snapguard._os.reading import reading
 from snapguard._stores.protocol import Row
 from snapguard._values.show import shell_word
 

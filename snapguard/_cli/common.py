@@ -12,7 +12,7 @@ from typing import Any
 import click
 import msgspec
 
-from snapguard._journal.vault import Vault
+from snapguard._journal.journal_store import Vault
 from snapguard._values.redact import redact_text
 from snapguard._values.show import printable
 

@@ -20,14 +20,15 @@ from snapguard._cli.common import (
     store_option,
 )
 from snapguard._cli.layout import paint, whole, write
+from snapguard._engine import settling as settle
 from snapguard._journal.journal import Journal
 from snapguard._journal.stored import StoredStep
 from snapguard._model.errors import UsageError
 from snapguard._model.records import Pinned
 from snapguard._model.state import RunState
 from snapguard._model.step import NO_RESULT
-from snapguard._runtime import fence, settle
-from snapguard._runtime.tool import defined_tools
+from snapguard._tools import fence
+from snapguard._tools.tool import defined_tools
 from snapguard._values import tree
 from snapguard._views.steps import StepRow, step_detail, step_row
 from snapguard._views.timeline import dirty_lines

@@ -9,7 +9,7 @@ import click
 from snapguard._cli import supervise
 from snapguard._cli.common import store_option
 from snapguard._cli.guarded_command import GuardedCommand, Request
-from snapguard._journal.vault import check_run_id
+from snapguard._journal.journal_store import check_run_id
 from snapguard._model import errors
 from snapguard._model.entries import LONGEST_SEQUENCE
 

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from snapguard._admin.deciding import owning
 from snapguard._admin.store import Store
+from snapguard._api.handles import RunView
 from snapguard._cli.common import (
     Failure,
     app_option,
@@ -24,13 +25,12 @@ from snapguard._cli.common import (
 )
 from snapguard._cli.diff import change_lines
 from snapguard._cli.layout import paint, table, write
+from snapguard._engine import undo as going_back
 from snapguard._journal.journal import Journal
-from snapguard._journal.vault import Vault
-from snapguard._model.rollback import OBSTACLES, Move
+from snapguard._journal.journal_store import Vault
+from snapguard._model.rules.rollback import OBSTACLES, Move
 from snapguard._model.step import Step
-from snapguard._runtime import going_back
-from snapguard._runtime.handles import RunView
-from snapguard._runtime.outcomes import keep_error
+from snapguard._tools.outcomes import keep_error
 from snapguard._values.redact import redact_text
 from snapguard._values.show import printable
 from snapguard._views.diff import Change, diff

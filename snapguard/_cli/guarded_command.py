@@ -6,24 +6,26 @@ from typing import Any
 
 from msgspec import Struct
 
+from snapguard._api.ambient import current_step
+from snapguard._api.entering import RunEntry
 from snapguard._cli import supervise
 from snapguard._cli.common import Failure, open_store, say
 from snapguard._cli.supervise import NotStarted, Supervised
+from snapguard._engine import calls as flow
+from snapguard._engine import context
+from snapguard._engine.drivers import BLOCKING, drive
+from snapguard._engine.opening import Resume, Terms
 from snapguard._journal.journal import Journal
+from snapguard._journal.journal_store import Vault
 from snapguard._journal.stored import StoredStep
-from snapguard._journal.vault import Vault
-from snapguard._model import decide, errors
-from snapguard._model.progress import StepState
+from snapguard._model import errors
+from snapguard._model.rules import admitting as decide
 from snapguard._model.state import RunState
 from snapguard._model.step import Applied, NotApplied, Step
-from snapguard._runtime import context, flow
-from snapguard._runtime.ambient import current_step
-from snapguard._runtime.call import Call, target_text
-from snapguard._runtime.drivers import BLOCKING, drive
-from snapguard._runtime.entry import RunEntry
-from snapguard._runtime.opening import Resume, Terms
-from snapguard._runtime.options import parse_options
-from snapguard._runtime.tool import Bound, Tool
+from snapguard._model.step_state import StepState
+from snapguard._tools.call import Call, target_text
+from snapguard._tools.options import parse_options
+from snapguard._tools.tool import Bound, Tool
 from snapguard._values.redact import redact_text
 from snapguard._values.show import quoted, storable
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from snapguard._cli.common import Failure, json_option, print_json, say, store_option
-from snapguard._journal.vault import Vault
+from snapguard._journal.journal_store import Vault
 from snapguard._model.errors import SnapguardError
 from snapguard._values.redact import redact_text
 
@@ -37,7 +37,9 @@ def hook_command(context: click.Context, store: str | None) -> None:
 
 
 def _answer(store: str | None) -> None:
-    from snapguard.integrations import _claude_hook, _claude_input, _claude_process
+    from snapguard.integrations._hooks import claude_hook as _claude_hook
+    from snapguard.integrations._hooks import claude_input as _claude_input
+    from snapguard.integrations._hooks import claude_process as _claude_process
 
     event = _claude_input.parse(sys.stdin.buffer.read(_claude_input.LARGEST_INPUT + 1))
     if event is not None:
@@ -53,7 +55,7 @@ def _answer(store: str | None) -> None:
 @click.pass_context
 def install_command(context: click.Context, local: bool, store: str | None, as_json: bool) -> None:
     """Add the hook to .claude/settings.json in this folder, keeping what is there."""
-    from snapguard.integrations import _claude_settings
+    from snapguard.integrations._hooks import claude_settings as _claude_settings
 
     store = store or (context.parent.params["store"] if context.parent else None)
     if store and redact_text(store) != store:

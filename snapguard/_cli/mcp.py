@@ -5,8 +5,8 @@ import shutil
 import click
 
 from snapguard._cli.common import Failure, missing_extra, open_store, store_option
-from snapguard._journal.vault import check_run_id
-from snapguard._runtime.opening import Terms
+from snapguard._engine.opening import Terms
+from snapguard._journal.journal_store import check_run_id
 
 
 @click.command("mcp")
@@ -39,10 +39,10 @@ def mcp_command(
     if no_run_tools and (allow_resolve or not command):
         raise click.UsageError("--no-run-tools needs a server command, and no --allow-resolve.")
     try:
-        from snapguard.integrations._mcp_stdio import ServerGone, serve
+        from snapguard.integrations._mcp.stdio import ServerGone, serve
     except ImportError as error:
         raise missing_extra("mcp", "mcp") from error
-    from snapguard.integrations._model_tools import model_tools
+    from snapguard.integrations._shared.model_tools import model_tools
 
     if command and shutil.which(command[0]) is None:
         raise Failure(f"The MCP server {command[0]!r} was not found, or is not executable.")

@@ -11,11 +11,11 @@ from typing import NoReturn
 import click
 from msgspec.structs import replace
 
+from snapguard._api.replay import locate
 from snapguard._cli.common import Failure, open_store, say, store_option
-from snapguard._journal import replaying
+from snapguard._journal import replay_specs as replaying
 from snapguard._model.errors import RunNotFound
-from snapguard._runtime import replays
-from snapguard._runtime.replay import locate
+from snapguard._replay import sessions as replays
 
 
 @click.command("replay")

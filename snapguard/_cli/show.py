@@ -11,7 +11,7 @@ from snapguard._admin.store import Store
 from snapguard._cli.common import json_option, open_store, print_json, say, store_option
 from snapguard._cli.layout import page_size, paging_options, paint, whole, write
 from snapguard._journal.journal import Journal
-from snapguard._runtime import fence
+from snapguard._tools import fence
 from snapguard._values.show import printable
 from snapguard._views import units
 from snapguard._views.steps import StepDetail, step_detail

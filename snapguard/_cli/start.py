@@ -8,11 +8,11 @@ import click
 
 from snapguard._admin.listing import list_runs
 from snapguard._admin.store import Store
+from snapguard._api.entering import run
 from snapguard._cli.common import Failure, json_option, print_json, say, store_option
-from snapguard._journal.vault import Vault
+from snapguard._journal.journal_store import Vault
 from snapguard._model.errors import SnapguardError
 from snapguard._model.memory import Memory
-from snapguard._runtime.entry import run
 from snapguard._views.units import counted
 
 

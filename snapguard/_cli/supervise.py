@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 from snapguard._cli import watchdog
 from snapguard._cli.watchdog import MARK, Family
-from snapguard._stores.clock import Deadline
+from snapguard._os.clock import Deadline
 
 _GRACE = 2.0
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from snapguard._journal import probes, signals
+from snapguard._journal import probes
 from snapguard._journal.seal import LARGEST_RECORD, START, Sealer, Unsealable
 from snapguard._model import records as r
 from snapguard._model.errors import CorruptStore, LimitExceeded
 from snapguard._model.state import RunState
+from snapguard._os import signals
 from snapguard._stores.protocol import Row, RunLog, Tip
 
 D = TypeVar("D", r.Intent, r.Outcome)

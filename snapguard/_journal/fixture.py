@@ -9,13 +9,13 @@ import msgspec
 from snapguard._journal import fixture_format as f
 from snapguard._journal.jobs import Draft
 from snapguard._journal.journal import Journal
-from snapguard._journal.reading import reading
+from snapguard._journal.journal_store import check_run_id
 from snapguard._journal.seal import START, Sealer
 from snapguard._journal.settings import decode_text, load_settings
-from snapguard._journal.vault import check_run_id
 from snapguard._model import records as r
 from snapguard._model.errors import CorruptStore, LimitExceeded, NewerFormat, UsageError
-from snapguard._stores.overlay import OverlayLog
+from snapguard._os.reading import reading
+from snapguard._stores.memory import OverlayLog
 from snapguard._stores.protocol import FORMAT, Header
 from snapguard._values import tree
 from snapguard._values.show import shown

@@ -8,7 +8,6 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from snapguard._journal import background, signals
 from snapguard._journal.chain import Chain
 from snapguard._journal.jobs import Draft, Job
 from snapguard._journal.seal import Sealer
@@ -17,8 +16,9 @@ from snapguard._model import records as r
 from snapguard._model.errors import SimulatedCrash, SnapguardError, StoreUnavailable, UsageError
 from snapguard._model.owner import Owner
 from snapguard._model.state import RunState
-from snapguard._stores import processes
-from snapguard._stores.clock import Deadline
+from snapguard._os import processes, signals
+from snapguard._os import threads as background
+from snapguard._os.clock import Deadline
 from snapguard._stores.protocol import RunLog, Summary
 from snapguard._values.redact import redact_text
 from snapguard._values.secrets import Secrets

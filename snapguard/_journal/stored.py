@@ -10,9 +10,9 @@ from snapguard._journal import snapshots
 from snapguard._journal.chain import Chain
 from snapguard._model import records as r
 from snapguard._model.errors import UsageError
-from snapguard._model.progress import StepState
 from snapguard._model.state import RunState
 from snapguard._model.step import Arguments, Missing, Step
+from snapguard._model.step_state import StepState
 from snapguard._values import tree
 from snapguard._values.decode import Unrestorable, load
 from snapguard._values.redact import REDACTED, redact_tree

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from msgspec import Struct
 
 from snapguard._model.entries import BUCKETS, Bucket, Entry, NewEntry
-from snapguard._model.progress import StepState
 from snapguard._model.records import Lapped, Marked
+from snapguard._model.step_state import StepState
 
 _CODES = {bucket: code for code, bucket in enumerate(BUCKETS)}
 _IN_FLIGHT = len(BUCKETS)

@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple
 from snapguard._model import records as r
 from snapguard._model.ledger import LedgerState
 from snapguard._model.owner import Owner
-from snapguard._model.progress import StepState
 from snapguard._model.step import Status
+from snapguard._model.step_state import StepState
 
 RunStatus = Literal["running", "completed", "paused", "failed", "interrupted"]
 _OWNER_LOST = "the process stopped during the call"

@@ -7,13 +7,13 @@ from typing import NamedTuple
 from starlette.exceptions import HTTPException
 
 from snapguard._admin.deciding import owning, parsed_result, settlement
+from snapguard._api.handles import Operator
 from snapguard._journal.journal import Journal
+from snapguard._journal.journal_store import Vault
 from snapguard._journal.stored import step_state
-from snapguard._journal.vault import Vault
 from snapguard._model.errors import RunBusy, UsageError
 from snapguard._model.state import RunState
 from snapguard._model.step import NO_RESULT
-from snapguard._runtime.handles import Operator
 from snapguard._ui import stamps
 from snapguard._ui.cache import OpenRun
 from snapguard._ui.links import Links, number_in

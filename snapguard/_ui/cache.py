@@ -11,8 +11,8 @@ from datetime import datetime
 
 from snapguard._admin.retention import Reason, kept_until
 from snapguard._journal.journal import Journal
+from snapguard._journal.journal_store import Vault
 from snapguard._journal.stored import moment
-from snapguard._journal.vault import Vault
 from snapguard._model.errors import CorruptStore, SnapguardError
 from snapguard._model.state import RunState
 from snapguard._views.overview import RunOverview, overview

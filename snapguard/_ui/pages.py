@@ -10,11 +10,11 @@ from starlette.responses import Response
 from snapguard._admin.listing import list_runs, status_for
 from snapguard._admin.survey import Problem, noting
 from snapguard._journal.journal import Journal
-from snapguard._journal.vault import Vault
+from snapguard._journal.journal_store import Vault
 from snapguard._model import errors
 from snapguard._model.entries import BUCKETS
 from snapguard._model.state import RunState
-from snapguard._runtime import fence
+from snapguard._tools import fence
 from snapguard._ui import stamps
 from snapguard._ui.bars import bars
 from snapguard._ui.cache import OpenRun, OpenRuns

@@ -15,7 +15,7 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from snapguard._journal.vault import Vault
+from snapguard._journal.journal_store import Vault
 from snapguard._model.errors import SnapguardError
 from snapguard._ui.actions import Actions, Form, Outcome
 from snapguard._ui.cache import OpenRun, OpenRuns

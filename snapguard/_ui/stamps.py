@@ -5,8 +5,8 @@ A stamp is keyed with the run's own data key, so none fits a later run with the 
 
 from snapguard._journal.journal import Journal
 from snapguard._model.ledger import TargetState
-from snapguard._model.progress import StepState
 from snapguard._model.state import RunState
+from snapguard._model.step_state import StepState
 
 
 def _stamp(journal: Journal, *facts: object) -> str:

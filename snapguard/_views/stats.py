@@ -10,9 +10,9 @@ import msgspec
 from msgspec import Struct, field
 
 from snapguard._journal.journal import Journal
-from snapguard._model.progress import StepState
 from snapguard._model.records import Snapshot
 from snapguard._model.state import RunState
+from snapguard._model.step_state import StepState
 from snapguard._values.redact import redact_text
 
 N = TypeVar("N", int, float)

@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from snapguard._journal.journal import Journal
 from snapguard._journal.stored import StoredStep, moment, step_state
-from snapguard._model.progress import StepState
 from snapguard._model.state import RunState
 from snapguard._model.step import Status
+from snapguard._model.step_state import StepState
 from snapguard._values.redact import redact_text
 from snapguard._values.show import clip, one_line
 from snapguard._views import units

@@ -8,8 +8,8 @@ from msgspec import Struct
 from snapguard._journal.journal import Journal
 from snapguard._journal.stored import moment, step_state
 from snapguard._model import records as r
-from snapguard._model.progress import StepState
 from snapguard._model.state import Event, RunState
+from snapguard._model.step_state import StepState
 from snapguard._values.redact import redact_text
 from snapguard._values.show import clip, printable, quoted
 from snapguard._views import units

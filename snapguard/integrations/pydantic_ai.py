@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
-from snapguard.integrations._messages import missing_extra
+from snapguard.integrations._shared.messages import missing_extra
 
 try:
     from pydantic_ai import RunContext, Tool, ToolCallPart, ToolReturn, UserPromptPart
@@ -20,10 +20,10 @@ except ImportError as error:
     raise missing_extra("pydantic-ai") from error
 
 from snapguard._model.errors import SnapguardError
-from snapguard.integrations._briefer import History
-from snapguard.integrations._guarding import Guarding, Refused, Reply, Setup, function_of
-from snapguard.integrations._invocation import Invocation
-from snapguard.integrations._late import Flight
+from snapguard.integrations._shared.briefer import History
+from snapguard.integrations._shared.guarding import Guarding, Refused, Reply, Setup, function_of
+from snapguard.integrations._shared.invocation import Invocation
+from snapguard.integrations._shared.late import Flight
 
 __all__ = ["SnapguardCapability"]
 _UNNAMED = "snapguard-unnamed-conversation"

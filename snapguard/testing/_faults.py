@@ -9,11 +9,11 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
+from snapguard._api.guard import MARK
 from snapguard._journal import probes
 from snapguard._model.errors import SimulatedCrash, StoreUnavailable, ToolTimeout, UsageError
 from snapguard._model.records import Record
 from snapguard._model.step import NO_RESULT, Step
-from snapguard._runtime.guard import MARK
 
 When = Literal["before", "after"]
 inactive: list["Faults"] = []  # those given a fault outside their `with`, for the plugin to judge

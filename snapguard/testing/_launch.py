@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from snapguard._stores import files
+from snapguard._os import files
 from snapguard._stores.protocol import id_bytes
 
 VARIABLE = "SNAPGUARD_SWEEP_PLAN"

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from snapguard._admin.store import Store
-from snapguard._journal import replaying
+from snapguard._journal import replay_specs as replaying
+from snapguard._journal.journal_store import Vault
 from snapguard._journal.keys import new_key
 from snapguard._journal.settings import Settings
-from snapguard._journal.vault import Vault
 from snapguard._model.errors import SnapguardError
 from snapguard._values.show import printable
 

@@ -6,10 +6,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 from unittest import mock
 
+from snapguard._api.ambient import leave_process_wide
+from snapguard._journal.journal_store import DEFAULT_FOLDER, Vault, _nearest_folder
 from snapguard._journal.settings import load_settings
-from snapguard._journal.vault import DEFAULT_FOLDER, Vault, _nearest_folder
 from snapguard._model.errors import SnapguardError, UsageError
-from snapguard._runtime.ambient import leave_process_wide
 from snapguard.testing._faults import Installed
 from snapguard.testing._scratch import MISLEADING_VARIABLES, ScratchStore
 

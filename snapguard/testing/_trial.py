@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from snapguard._model.errors import SnapguardError
-from snapguard._model.progress import StepState
 from snapguard._model.state import RunState
 from snapguard._model.step import NO_RESULT
+from snapguard._model.step_state import StepState
 from snapguard._values.decode import Foreign, load
 from snapguard.testing._killpoints import points_passed
 from snapguard.testing._launch import Launch, Plan, body_note

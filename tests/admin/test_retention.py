@@ -8,8 +8,8 @@ from freezegun import freeze_time
 
 import snapguard
 from snapguard._admin import retention
+from snapguard._engine import runner as attempt
 from snapguard._model import records as r
-from snapguard._runtime import attempt
 from tests.admin.keeping import DIE_AT, command, make_run, run_ids, send, spoil
 from tests.support import KILLED, OTHER_KEY, effects, python, script
 

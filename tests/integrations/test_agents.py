@@ -12,7 +12,7 @@ import pytest
 import snapguard
 from snapguard import guard
 from snapguard._journal import probes
-from snapguard.integrations import _late
+from snapguard.integrations._shared import late as _late
 from tests.integrations.scripted.mail import (
     ANA,
     ANA_REWORDED,
@@ -235,7 +235,7 @@ def test_without_a_run_or_a_conversation_nothing_runs(fw):
 
 
 def test_the_run_in_the_environment_comes_before_the_conversation(fw, monkeypatch):
-    from snapguard._runtime.ambient import leave_process_wide
+    from snapguard._api.ambient import leave_process_wide
 
     monkeypatch.setenv("SNAPGUARD_RUN", "loop")
     try:

@@ -6,8 +6,8 @@ import pytest
 
 import snapguard
 from snapguard import guard
-from snapguard.integrations._briefer import History, next_briefing
-from snapguard.integrations._model_tools import model_tools
+from snapguard.integrations._shared.briefer import History, next_briefing
+from snapguard.integrations._shared.model_tools import model_tools
 
 TOOLS = {tool.name: tool.call for tool in model_tools(allow_resolve=True)}
 

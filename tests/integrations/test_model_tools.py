@@ -3,7 +3,7 @@ import json
 import pytest
 
 import snapguard
-from snapguard.integrations._model_tools import model_tools
+from snapguard.integrations._shared.model_tools import model_tools
 
 TOOLS = {tool.name.removeprefix("snapguard_"): tool.call for tool in model_tools()}
 

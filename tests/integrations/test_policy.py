@@ -4,7 +4,7 @@ import pytest
 
 import snapguard
 from snapguard._journal.settings import load_settings
-from snapguard._runtime.policy import Policy
+from snapguard._tools.policy import Policy
 
 
 def load(text, file="snapguard.toml"):

@@ -8,7 +8,7 @@ import pytest
 import snapguard
 from snapguard import StoreUnavailable, guard
 from snapguard._journal import probes
-from snapguard._stores.sqlite import SqliteLog
+from snapguard._stores.folder.log import SqliteLog
 from tests.support import effects, python, script
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import snapguard
 from snapguard._model.owner import Owner
-from snapguard._stores import processes
+from snapguard._os import processes
 from tests.proof.effort import tally
 
 # Names that a forged value would use to have code imported or run.

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import snapguard
+from snapguard._api.ledger import checked_entries
 from snapguard._journal.fixture import open_fixture
-from snapguard._runtime.ledger import checked_entries
-from snapguard._views.statefile.read import read
-from snapguard._views.statefile.rows import Choices, Unreadable
+from snapguard._statefile.read import read
+from snapguard._statefile.rows import Choices, Unreadable
 from snapguard._views.timeline import timeline_text
 from tests.proof.effort import tally, tries
 from tests.proof.garbling import ATOMS, garbled, places, read_or_refused, replaced, varied_run

@@ -3,7 +3,7 @@
 import os
 
 import snapguard
-from snapguard._stores.clock import Deadline
+from snapguard._os.clock import Deadline
 from snapguard._stores.protocol import Header, Row, Tip
 
 HEADER = Header(1, "key-1", b"wrapped")

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 import snapguard
-from snapguard._stores import mounts
+from snapguard._os import mounts
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,8 @@ from contextlib import suppress
 import pytest
 
 import snapguard
-from snapguard._stores import database, files
+from snapguard._os import files
+from snapguard._stores.folder import database
 from tests.stores.rows import backend_at, new_log, row
 from tests.support import KILLED, effects, python, script, start
 

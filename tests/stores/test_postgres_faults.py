@@ -9,8 +9,8 @@ from freezegun import freeze_time
 
 import snapguard
 from snapguard import StoreUnavailable, guard
-from snapguard._stores import processes
-from snapguard._stores.clock import steady
+from snapguard._os import processes
+from snapguard._os.clock import steady
 from tests.cluster import PASSWORD, sql
 from tests.stores.rows import HEADER, backend_at, new_log, row, tip, until
 

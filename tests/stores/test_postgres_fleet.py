@@ -12,9 +12,9 @@ import pytest
 
 import snapguard
 from snapguard import guard
-from snapguard._runtime import opening
-from snapguard._stores import processes
-from snapguard._stores.clock import steady
+from snapguard._engine import opening
+from snapguard._os import processes
+from snapguard._os.clock import steady
 from tests.cluster import pgbouncer, sql
 from tests.stores.rows import backend_at, new_log, until
 from tests.support import KILLED, effects, script, start

@@ -9,7 +9,7 @@ import pytest
 
 import snapguard
 from snapguard import CorruptStore, StoreUnavailable, guard
-from snapguard._stores import processes
+from snapguard._os import processes
 from tests.cluster import PASSWORD, USER, sql
 from tests.stores.rows import HEADER, backend_at, new_log, row
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from snapguard import RunPruned
-from snapguard._stores import processes
+from snapguard._os import processes
 from snapguard._stores.protocol import Header, Listing, Summary, Tip
 from tests.stores.rows import HEADER, backend_at, new_log, row, tip
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 import click
 
 from snapguard._cli.common import Failure, json_option, print_json, store_option
-from snapguard._journal.vault import Vault
+from snapguard._journal.journal_store import Vault
 from snapguard._model.errors import RunPruned
 
 

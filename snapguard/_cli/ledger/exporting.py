@@ -9,7 +9,7 @@ import click
 from snapguard._admin.store import Store
 from snapguard._cli.common import Failure, json_option, open_store, store_option
 from snapguard._cli.ledger.shared import counted, run_argument, shown_as, unredacted_option, warn
-from snapguard._stores.files import replace_file
+from snapguard._os.files import replace_file
 
 
 @click.command("export")
@@ -30,7 +30,7 @@ def export(
     store: str | None,
 ) -> None:
     """Print the ledger as Markdown, or as the table that --format or FILE's name asks for."""
-    from snapguard._views.statefile import write
+    from snapguard._statefile import write
 
     if as_json and kind not in (None, "json"):
         raise click.UsageError("--json is short for --format json. Give one of the two.")

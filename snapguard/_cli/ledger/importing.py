@@ -7,22 +7,22 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from snapguard._admin.store import Store
+from snapguard._api.ledger import add_entries, checked_entries
 from snapguard._cli.common import Failure, json_option, open_store, print_json, say, store_option
 from snapguard._cli.ledger.shared import counted, run_argument, warn
 from snapguard._journal.chain import encode
-from snapguard._journal.vault import check_run_id
+from snapguard._journal.journal_store import check_run_id
 from snapguard._model import records as r
 from snapguard._model.entries import BUCKETS, LONGEST_SEQUENCE, NewEntry
 from snapguard._model.state import RunState
-from snapguard._runtime.ledger import add_entries, checked_entries
 from snapguard._values.show import quoted
 
 if TYPE_CHECKING:
-    from snapguard._views.statefile.rows import Choices, Reading
+    from snapguard._statefile.rows import Choices, Reading
 
 
 def _read(file: str, choices: "Choices") -> "Reading":
-    from snapguard._views.statefile import read, rows
+    from snapguard._statefile import read, rows
 
     name = "standard input" if file == "-" else file
     try:
@@ -61,7 +61,7 @@ def import_(run_id: str, file: str, as_json: bool, store: str | None, **choices:
 
     Targets that the ledger has are left alone. If anything is ambiguous, nothing is imported.
     """
-    from snapguard._views.statefile.rows import Choices
+    from snapguard._statefile.rows import Choices
 
     vault = open_store(store, may_create=True)
     check_run_id(run_id)

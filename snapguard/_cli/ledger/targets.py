@@ -15,7 +15,7 @@ NOTHING_PENDING = 3
 
 
 def _data(entries: list[Entry], *, unredacted: bool = False) -> list[dict[str, Any]]:
-    from snapguard._views.statefile.write import as_data
+    from snapguard._statefile.write import as_data
 
     return [as_data(entry, shown_as(unredacted)) for entry in entries]
 

@@ -10,8 +10,8 @@ import msgspec
 
 from snapguard._model.errors import SnapguardError
 from snapguard._model.owner import Owner
-from snapguard._stores import processes
-from snapguard._stores.clock import steady
+from snapguard._os import processes
+from snapguard._os.clock import steady
 from snapguard._stores.postgres.address import Address
 from snapguard._stores.postgres.pool import Pool
 from snapguard._stores.postgres.server import Server

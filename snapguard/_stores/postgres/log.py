@@ -8,7 +8,7 @@ from typing import Any
 
 from snapguard._model.errors import CorruptStore, RunBusy, SnapguardError, StoreUnavailable
 from snapguard._model.owner import Owner
-from snapguard._stores.clock import Deadline
+from snapguard._os.clock import Deadline
 from snapguard._stores.postgres.leases import Lease
 from snapguard._stores.postgres.server import Server
 from snapguard._stores.postgres.wire import Prepared, Value

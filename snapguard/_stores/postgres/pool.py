@@ -10,7 +10,7 @@ from typing import Any, Self
 import psycopg
 from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
-from snapguard._stores.clock import steady
+from snapguard._os.clock import steady
 from snapguard._stores.postgres.address import Address
 from snapguard._stores.postgres.wire import Prepared, Refused, Rows, Value, exchange, prepare
 

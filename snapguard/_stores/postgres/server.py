@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import psycopg
 
 from snapguard._model.errors import CorruptStore, SnapguardError, StoreUnavailable
-from snapguard._stores.clock import Deadline, steady
+from snapguard._os.clock import Deadline, steady
 from snapguard._stores.postgres.pool import Link, Pool, Rejected
 from snapguard._stores.postgres.wire import Prepared, Refused, Rows, Value
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from psycopg import pq
 
-from snapguard._stores.clock import steady
+from snapguard._os.clock import steady
 
 Value = bytes | str | bool | int | float | list[bytes]
 Rows = list[tuple[Any, ...]]

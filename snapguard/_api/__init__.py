@@ -1,0 +1,1 @@
+"""What programs call: the guard, runs, their handles, the ledger and replay."""

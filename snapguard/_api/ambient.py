@@ -1,0 +1,70 @@
+"""The current run and step, and the run that SNAPGUARD_RUN names."""
+
+import atexit
+import logging
+import os
+import sys
+import threading
+
+from snapguard._api import entering as entry
+from snapguard._api.run import Run
+from snapguard._engine import context
+from snapguard._engine.opening import Terms, open_session
+from snapguard._engine.session import open_sessions
+from snapguard._journal import replay_specs as replaying
+from snapguard._journal.journal_store import Vault, check_run_id
+from snapguard._model.errors import NoActiveRun, SnapguardError
+from snapguard._model.step import Step
+from snapguard._replay import sessions as replays
+
+log = logging.getLogger("snapguard")
+_opening = threading.Lock()
+_first_pid = os.getpid()
+
+
+def frame(caller: str) -> context.Frame:
+    """For a call outside any `with`. A thread that lost its run must not land in another."""
+    run_id = os.environ.get("SNAPGUARD_RUN")
+    if run_id and os.getpid() == _first_pid:
+        with _opening:
+            session = entry.process_wide.get(run_id)
+            if session is not None and not session.is_open:
+                session = None
+            if open_sessions <= set(entry.process_wide.values()):
+                if replaying.specs() or session is None:
+                    terms = Terms(run_id=check_run_id(run_id), classless=True)
+                    session = replays.to_join(terms, [])
+                    if session is None:
+                        session = open_session(Vault(), terms)
+                        atexit.register(leave_process_wide)
+                    entry.process_wide[run_id] = session
+                return context.Frame(session)
+    raise NoActiveRun(
+        f"{caller} was called outside a run, so nothing was done. Call it inside "
+        "`with snapguard.run(run_id):`, and carry the run into threads with run.bind(fn)."
+    )
+
+
+def leave_process_wide() -> None:
+    while entry.process_wide:
+        _, session = entry.process_wide.popitem()
+        ending = entry.ending_for(getattr(sys, "last_value", None), secrets=session.journal.secrets)
+        try:
+            session.leave(ending, save=ending.error is None)()
+        except SnapguardError as error:
+            log.error("%s", error)
+
+
+def current_run() -> Run:
+    """The run that this thread or task is in. Raises `NoActiveRun` outside one."""
+    return (context.current() or frame("current_run()")).session.run
+
+
+def current_step() -> Step:
+    """The step whose body is running. Raises `NoActiveRun` outside a guarded tool."""
+    here = context.current()
+    while here is not None and here.attempt is None:
+        here = here.outer
+    if here is None or here.attempt is None:
+        raise NoActiveRun("current_step() works only inside the body of a guarded tool.")
+    return here.attempt.step

@@ -1,0 +1,257 @@
+"""`snapguard.run`: entering a run, or joining the one that is open."""
+
+import math
+import os
+import sys
+import threading
+from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from types import FrameType
+from typing import Any
+
+from snapguard._api.blocks import Block, Leave
+from snapguard._api.run import Run
+from snapguard._engine import context, streams
+from snapguard._engine.drivers import ASYNCIO, on_loop
+from snapguard._engine.opening import Resume, Terms, open_session
+from snapguard._engine.session import Session
+from snapguard._journal.jobs import Draft
+from snapguard._journal.journal_store import Vault, check_run_id
+from snapguard._model import errors
+from snapguard._model import records as r
+from snapguard._model.memory import Memory
+from snapguard._os import signals
+from snapguard._os import threads as background
+from snapguard._replay import sessions as replays
+from snapguard._tools import fence, frameworks
+from snapguard._tools.call import whole_number
+from snapguard._tools.outcomes import keep_error
+
+
+class Connection:
+    """A vault whose workings are out of users' reach."""
+
+    def __init__(self, vault: Vault) -> None:
+        self._vault = vault
+
+
+StoreLike = str | os.PathLike[str] | Connection | Vault | None
+# The quick half of an exit, which returns the half that blocks.
+_StepOut = Callable[[BaseException | None], Callable[[], None]]
+_RELEASE_SECONDS = 2
+# Runs that belong to the whole process, by id: the one that SNAPGUARD_RUN names.
+process_wide: dict[str, Session] = {}
+os.register_at_fork(after_in_child=process_wide.clear)
+
+
+def vault_of(store: StoreLike) -> Vault:
+    if isinstance(store, Connection):
+        return store._vault
+    return store if isinstance(store, Vault) else Vault(store)
+
+
+def ending_for(
+    error: BaseException | None, clean: r.Ending = "completed", secrets: Collection[str] = ()
+) -> r.Left:
+    if error is None or (isinstance(error, SystemExit) and not error.code):
+        return r.Left(clean)
+    if frameworks.is_signal(error):
+        return r.Left("paused")
+    cut_short = isinstance(error, (KeyboardInterrupt, GeneratorExit))
+    cut_short = cut_short or type(error).__name__ == "CancelledError"
+    return r.Left("interrupted" if cut_short else "failed", keep_error(error, secrets)[0])
+
+
+class Entry(Block[Run]):
+    """A sync and async context manager around a session, which `begin` opens or joins."""
+
+    clean_ending: r.Ending = "completed"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._open: list[tuple[_StepOut, bool]] = []  # and whether a generator holds it
+
+    def begin(self, near: list[context.Frame], given_up: threading.Event) -> tuple[Session, bool]:
+        """The session, and whether this entry opened it. It may block."""
+        raise NotImplementedError
+
+    def step_in(self, holder: FrameType | None) -> tuple[Run, Leave]:
+        session, opened = self.begin(list(context.nearby()), threading.Event())
+        step_out = self._make_current(session, opened, holder)
+        return session.run, lambda error: step_out(error)()
+
+    async def __aenter__(self) -> Run:
+        depth = len(self._open)
+        try:
+            return await on_loop(self._aenter(streams.holder(sys._getframe(1))))
+        except BaseException as error:
+            if len(self._open) > depth:
+                await self.__aexit__(None, error, None)
+            raise
+
+    async def _aenter(self, holder: FrameType | None) -> Run:
+        near, given_up = list(context.nearby()), threading.Event()
+        opening = background.in_thread(lambda: self.begin(near, given_up), "snapguard-entry")
+        try:
+            await ASYNCIO.wait(opening)
+        except BaseException as error:
+            given_up.set()
+            await _allow_for_release(background.submit(lambda: self._abandon(opening)), error)
+            raise
+        session, opened = opening.result()
+        self._open.append((self._make_current(session, opened, holder), holder is not None))
+        return session.run
+
+    def _abandon(self, opening: "Future[tuple[Session, bool]]") -> None:
+        if opening.exception() is None:
+            self._leave(*opening.result(), r.Left("interrupted"))()
+
+    def _make_current(self, session: Session, opened: bool, holder: FrameType | None) -> _StepOut:
+        leave_context = context.enter(context.frame_of(session), holder)
+
+        def step_out(error: BaseException | None) -> Callable[[], None]:
+            leave_context()
+            if isinstance(error, errors.SimulatedCrash):
+                session.crash()
+            ending = ending_for(error, self.clean_ending, session.journal.secrets)
+            finish = self._leave(session, opened, ending)
+            if error is None or isinstance(error, SystemExit):
+                return finish
+            return lambda: _keep_first_error(session, finish, error)
+
+        return step_out
+
+    def _leave(self, session: Session, opened: bool, ending: r.Left) -> Callable[[], None]:
+        if not opened:
+            return session.let_go
+        return session.leave(ending, save=ending.error is None and ending.ending != "interrupted")
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        await signals.ashielded(self._aexit(error))
+
+    async def _aexit(self, error: BaseException | None) -> None:
+        step_out, is_in_stream = self._open.pop()
+        leaving = background.submit(step_out(error))
+        if isinstance(error, GeneratorExit) and not (is_in_stream and _is_being_aclosed()):
+            return
+        try:
+            await _wait_for(leaving)
+        except BaseException as interruption:
+            await _allow_for_release(leaving, interruption)
+            raise
+        leaving.result()
+
+
+def _is_being_aclosed() -> bool:
+    """A generator that is closed by `aclose` may wait, and one that is merely collected may not."""
+    import asyncio
+
+    return asyncio._get_running_loop() is not None
+
+
+def _keep_first_error(session: Session, finish: Callable[[], None], error: BaseException) -> None:
+    try:
+        finish()
+    except errors.SnapguardError as later:
+        if session.active and not isinstance(error, errors.StoreUnavailable):
+            error.add_note(str(later))
+
+
+async def _wait_for(work: "Future[None]", timeout: float | None = None) -> None:
+    """Were the wait to cancel the work, the run would stay owned."""
+    import asyncio
+
+    ended: Future[None] = background.promise()
+    work.add_done_callback(lambda _: ended.set_result(None))
+    await asyncio.wait([asyncio.wrap_future(ended)], timeout=timeout)
+
+
+async def _allow_for_release(leaving: "Future[None]", interruption: BaseException) -> None:
+    """A cancellation waits a moment, so that a retry finds the run free."""
+    if not isinstance(interruption, GeneratorExit):
+        await _wait_for(leaving, _RELEASE_SECONDS)
+
+
+class RunEntry(Entry):
+    def __init__(self, terms: Terms, store: StoreLike) -> None:
+        super().__init__()
+        self.clean_ending = terms.clean_ending
+        self._terms = terms
+        self._store = store
+
+    def begin(self, near: list[context.Frame], given_up: threading.Event) -> tuple[Session, bool]:
+        terms, sessions = self._terms, [frame.session for frame in near]
+        if (replay := replays.to_join(terms, sessions)) is not None:
+            replay.hold()
+            return replay, False
+        for session in (*sessions, *process_wide.values()):
+            if self._is_this_run(session):
+                with suppress(errors.NoActiveRun):
+                    return self._join(session), False
+        return open_session(vault_of(self._store), terms, given_up), True
+
+    def _is_this_run(self, session: Session) -> bool:
+        if session.journal.run_id != self._terms.run_id or not session.is_open:
+            return False
+        if self._store is None:
+            return True
+        one, other = vault_of(self._store).location, session.journal.store or ""
+        return one == other or os.path.realpath(one) == os.path.realpath(other)
+
+    def _join(self, session: Session) -> Session:
+        journal, terms = session.journal, self._terms
+        if terms.pinned != r.Pinned({}):
+
+            def build(draft: Draft) -> None:
+                current = draft.state.pinned
+                if refusal := fence.mismatch(journal, current, terms.pinned):
+                    raise refusal
+                if (pinned := fence.merged(current, terms.pinned)) != current:
+                    draft.add(pinned)
+
+            journal.transact(build)
+        replays.take_class(session, terms)
+        session.hold()
+        return session
+
+
+def run(
+    run_id: str,
+    *,
+    store: StoreLike = None,
+    memory: Memory | type[Memory] | None = None,
+    resume: Resume = "allow",
+    pins: Mapping[str, Any] | None = None,
+    allow_paths: fence.Paths | None = None,
+    max_attempts: int = 3,
+    wait: float = 0,
+) -> Entry:
+    """Start a run or resume it, with `with` or `async with`.
+
+    Args:
+        run_id: Any text of 1 to 200 characters.
+        store: A folder, a `postgresql://` URL, or the result of `connect`.
+        memory: The starting value of a new run. It also names the class for a resumed one.
+        resume: "must" refuses a new run, and "never" an existing one.
+        pins: Values, such as the model, that must not change when the run resumes.
+        allow_paths: The folders that arguments named in a guard's `writes` must stay inside.
+        max_attempts: Failures at one position after which a target is blocked.
+        wait: Seconds to wait for another owner to leave before raising `RunBusy`.
+    """
+    if resume not in ("allow", "must", "never"):
+        raise errors.UsageError('resume must be "allow", "must" or "never".')
+    cls = memory if isinstance(memory, type) else type(memory)
+    if memory is not None and not issubclass(cls, Memory):
+        raise errors.UsageError(f"memory must be a snapguard.Memory, not {cls.__name__}.")
+    if type(wait) not in (int, float) or math.isnan(wait) or wait < 0:
+        raise errors.UsageError("wait must be a number of seconds, 0 or more.")
+    terms = Terms(
+        run_id=check_run_id(run_id),
+        memory=Memory if memory is None else memory,
+        resume=resume,
+        pinned=fence.wanted(pins, allow_paths),
+        max_attempts=whole_number(max_attempts, "max_attempts", 1),
+        wait=wait,
+    )
+    return RunEntry(terms, store)

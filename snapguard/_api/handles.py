@@ -1,0 +1,146 @@
+"""A run without owning it: to read, or to decide things in while its agent may be live."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from snapguard._api.ledger import Ledger, LedgerView
+from snapguard._engine import settling as settle
+from snapguard._engine.drivers import ASYNCIO, BLOCKING, Driver, drive, on_loop, run_job
+from snapguard._journal import snapshots
+from snapguard._journal.jobs import Draft, Job
+from snapguard._journal.journal import Journal
+from snapguard._journal.stored import StoredStep, step_state
+from snapguard._model import records as r
+from snapguard._model.memory import Memory
+from snapguard._model.state import RunStatus
+from snapguard._model.step import NO_RESULT, Step
+from snapguard._tools import fence
+
+
+class RunView:
+    """The reading half of a run. Every read is fresh."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.id!r}>"
+
+    @property
+    def id(self) -> str:
+        return self._journal.run_id
+
+    @property
+    def resumed(self) -> bool:
+        """Whether the run had been entered before its latest entry."""
+        return self._journal.read(lambda state: state.entries > 1)
+
+    @property
+    def status(self) -> RunStatus:
+        return self._journal.read(lambda state: state.status)
+
+    @property
+    def memory(self) -> Memory:
+        """The last good snapshot."""
+        digest, tool = self._journal.read(lambda state: (state.memory, state.memory_tool))
+        return snapshots.as_any(snapshots.read(self._journal, digest, tool))
+
+    @property
+    def ledger(self) -> LedgerView:
+        return LedgerView(self._journal)
+
+    @property
+    def pins(self) -> dict[str, Any]:
+        """The pinned values, as redacted JSON data."""
+        return fence.shown_pins(self._journal.read(lambda state: state.pinned))
+
+    def steps(self) -> list[Step]:
+        journal = self._journal
+        return journal.read(
+            lambda state: [StoredStep(journal, state.steps[n]) for n in sorted(state.steps)]
+        )
+
+    def step(self, n: int) -> Step:
+        journal = self._journal
+        return journal.read(lambda state: StoredStep(journal, step_state(state, n, self.id)))
+
+    def dirty(self) -> list[Step]:
+        """The steps that may or may not have happened."""
+        journal = self._journal
+        return journal.read(
+            lambda state: [StoredStep(journal, state.dirty[n]) for n in sorted(state.dirty)]
+        )
+
+    def briefing(self, max_chars: int = 4000) -> str:
+        """What a model with no context needs to carry on, from the store alone."""
+        from snapguard._views.briefing import briefing
+
+        return briefing(self._journal, max_chars)
+
+
+class Operator(RunView):
+    """Settles steps and edits the ledger. A live owner sees that before its next decision."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._journal.owner is None:
+            self._journal.log.close()
+
+    @property
+    def ledger(self) -> Ledger:
+        return Ledger(self._journal)
+
+    def resolve(self, n: int, applied: bool, result: Any = NO_RESULT) -> Step:
+        """Say whether a dirty step took effect, and what a repeat of it should return."""
+        settle.resolve(self._journal, n, applied, result)
+        return self.step(n)
+
+    def reconcile(self) -> list[Step]:
+        """Ask each dirty step's `verify` and `reconcile` again. Returns those that it settled."""
+        return drive(self._reconcile(BLOCKING))
+
+    async def areconcile(self) -> list[Step]:
+        return await on_loop(self._reconcile(ASYNCIO))
+
+    async def _reconcile(self, driver: Driver) -> list[Step]:
+        journal = self._journal
+
+        async def look(n: int) -> StoredStep:
+            job = Job(lambda draft: StoredStep(journal, draft.state.steps[n]).preload())
+            return await run_job(driver, journal, job)
+
+        numbers = sorted(step.number for step in await driver.offload(self.dirty))
+        for number in reversed(numbers):
+            step = await look(number)
+            if step.status == "dirty" and not step.progress.lingering:
+                await self._ask(step, driver)
+        return [step for n in numbers if (step := await look(n)).status != "dirty"]
+
+    async def _ask(self, step: StoredStep, driver: Driver) -> None:
+        await settle.ask(step, settle.tool_for(self._journal, step), driver)
+
+    def pin(
+        self, pins: Mapping[str, Any] | None = None, allow_paths: fence.Paths | None = None
+    ) -> bool:
+        """Accept these values or, given none, those that were last refused. False if no change."""
+        given = None if pins is None and allow_paths is None else fence.wanted(pins, allow_paths)
+
+        def build(draft: Draft) -> bool:
+            current = draft.state.pinned
+            accepted = fence.merged(current, given or draft.state.proposed or current)
+            if accepted != current:
+                draft.add(accepted)
+            return accepted != current
+
+        return self._journal.transact(build)
+
+    def hold(self, *, release: bool = False) -> None:
+        """Keep the run from being pruned, or stop keeping it."""
+
+        def build(draft: Draft) -> None:
+            if draft.state.held == release:
+                draft.add(r.Held(not release))
+
+        self._journal.transact(build)

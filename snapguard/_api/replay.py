@@ -1,0 +1,86 @@
+"""`snapguard.replay`."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from msgspec.structs import replace
+
+from snapguard._api.entering import Entry, StoreLike, vault_of
+from snapguard._api.guard import MARK
+from snapguard._engine import context
+from snapguard._engine.session import Session
+from snapguard._journal.journal import Journal
+from snapguard._journal.replay_specs import ReplaySpec
+from snapguard._model import records as r
+from snapguard._model.errors import RunNotFound, UsageError
+from snapguard._replay import sessions as replays
+
+log = logging.getLogger("snapguard")
+Live = int | str | Callable[..., object]
+
+
+def locate(
+    source: str | os.PathLike[str], store: StoreLike, spec: ReplaySpec
+) -> tuple[ReplaySpec, Journal]:
+    """Complete `spec` for a run id or a fixture's path. A run of that id wins over a file."""
+    if isinstance(source, str):
+        vault = vault_of(store)
+        try:
+            spec = replace(spec, run_id=source, store=vault.address)
+            return spec, replays.original_of(spec, vault)
+        except (RunNotFound, UsageError):
+            if not os.path.isfile(source):
+                raise
+    spec = replace(spec, store=None, fixture=os.path.abspath(source))
+    original = replays.original_of(spec)
+    return replace(spec, run_id=original.run_id), original
+
+
+class ReplayEntry(Entry):
+    def __init__(self, source: str | os.PathLike[str], store: StoreLike, spec: ReplaySpec) -> None:
+        super().__init__()
+        self._where = (source, store, spec)
+
+    def begin(self, near: list[context.Frame], given_up: threading.Event) -> tuple[Session, bool]:
+        spec, original = locate(*self._where)
+        session = replays.open_replay(spec, original)
+        for notice in replays.never_live(original.state, spec):
+            log.warning("%s", notice)
+        replays.register(spec, session)
+        return session, True
+
+    def _leave(self, session: Session, opened: bool, ending: r.Left) -> Callable[[], None]:
+        replays.unregister(session)
+        return super()._leave(session, opened, ending)
+
+
+def replay(
+    run_id: str | os.PathLike[str],
+    from_step: int = 1,
+    live: Iterable[Live] | Live = (),
+    allow_effects: bool = False,
+    store: StoreLike = None,
+) -> Entry:
+    """The run as it stood just before a step. Calls get what was recorded, and no body runs.
+
+    Args:
+        run_id: A run's id, or the path of a fixture.
+        from_step: The first step to replay.
+        live: Step numbers or tools whose bodies really run, without timeouts.
+        allow_effects: Needed for a live tool, unless it is idempotent and has `repeat="run"`.
+        store: Where the run is.
+    """
+    if not isinstance(run_id, (str, os.PathLike)):
+        raise UsageError(f"replay needs a run id or a path, not {type(run_id).__name__}.")
+    listed = live if isinstance(live, Iterable) and not isinstance(live, str) else [live]
+    chosen: tuple[Any, ...] = tuple(
+        getattr(item, MARK).name if hasattr(item, MARK) else item for item in listed
+    )
+    if not all(type(item) in (int, str) for item in chosen):
+        raise UsageError("live lists step numbers, tool names or guarded tools.")
+    if not isinstance(allow_effects, int):
+        raise UsageError(f"allow_effects is True or False, not {type(allow_effects).__name__}.")
+    return ReplayEntry(run_id, store, ReplaySpec("", from_step, chosen, bool(allow_effects)))

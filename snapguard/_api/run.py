@@ -1,0 +1,154 @@
+"""A run as its owner holds it."""
+
+import contextvars
+import functools
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable
+from contextlib import ContextDecorator
+from types import FrameType
+from typing import Any, ParamSpec, Self, TypeVar, cast
+
+from snapguard._api.blocks import Block, Leave
+from snapguard._api.handles import Operator
+from snapguard._engine import context
+from snapguard._engine import settling as settle
+from snapguard._engine import undo as going_back
+from snapguard._engine.drivers import ASYNCIO, BLOCKING, Driver, drive, on_loop, run_job
+from snapguard._engine.session import Session
+from snapguard._journal.stored import StoredStep
+from snapguard._model.errors import UsageError
+from snapguard._model.memory import Memory
+from snapguard._model.rules.rollback import Move
+from snapguard._model.step import Step
+from snapguard._os import signals
+from snapguard._values.show import storable
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class _Scope(Block[None], ContextDecorator):
+    def __init__(self, session: Session, label: str) -> None:
+        super().__init__()
+        self._session, self._label = session, label
+
+    def _recreate_cm(self) -> Self:
+        return type(self)(self._session, self._label)
+
+    def step_in(self, holder: FrameType | None) -> tuple[None, Leave]:
+        frame = context.frame_of(self._session)
+        leave = context.enter(frame._replace(scope=(*frame.scope, self._label)), holder)
+        return None, lambda error: leave()
+
+
+def _each_in(own: contextvars.Context, items: Generator[Any, Any, R]) -> Generator[Any, Any, R]:
+    resume, value = items.send, None
+    while True:
+        try:
+            item = own.run(resume, value)
+        except StopIteration as end:
+            return cast(R, end.value)
+        try:
+            resume, value = items.send, (yield item)
+        except BaseException as error:
+            resume, value = items.throw, error
+
+
+class Run(Operator):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session.journal)
+        self._session = session
+
+    @property
+    def resumed(self) -> bool:
+        """Whether the run had been entered before."""
+        return self._session.resumed
+
+    @property
+    def memory(self) -> Any:
+        """Working memory: one object for as long as the run is entered."""
+        memory: Memory = self._session.camera.memory
+        return memory
+
+    async def _owning(self, work: Callable[[], Awaitable[R]]) -> R:
+        self._session.hold(from_a_body=context.frame_of(self._session).attempt is not None)
+        try:
+            return await work()
+        finally:
+            self._session.let_go()
+
+    def _save(self, driver: Driver) -> Coroutine[Any, Any, None]:
+        return self._owning(lambda: run_job(driver, self._journal, self._session.save_job()))
+
+    def save(self) -> None:
+        """Make memory durable now."""
+        drive(self._save(BLOCKING))
+
+    async def asave(self) -> None:
+        await on_loop(self._save(ASYNCIO))
+
+    def scope(self, label: str | int) -> "_Scope":
+        """Add a label to the identity of the calls inside, to do the same thing again."""
+        if not isinstance(label, (str, int)):
+            raise UsageError(f"A scope's label is text or an integer, not {type(label).__name__}.")
+        return _Scope(self._session, storable(str(label)))
+
+    def bind(self, fn: Callable[P, R]) -> Callable[P, R]:
+        """Carry the run, and the current scope and step, into another thread."""
+        import wrapt
+
+        frame = context.frame_of(self._session)
+
+        def inside(work: Callable[[], Any]) -> Any:
+            with context.Inside(context.carried(frame)):
+                return signals.exposed(work)
+
+        def blocking(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
+            return signals.shielded(inside, functools.partial(wrapped, *args, **kwargs))
+
+        async def awaited(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
+            with context.Inside(context.carried(frame)):
+                return await wrapped(*args, **kwargs)
+
+        def streamed(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
+            # One context for all its items, which the threads that it starts can then copy.
+            own = signals.shielded(inside, contextvars.copy_context)
+            return _each_in(own, wrapped(*args, **kwargs))
+
+        wrapper = awaited if inspect.iscoroutinefunction(fn) else blocking
+        wrapper = streamed if inspect.isgeneratorfunction(fn) else wrapper
+        return cast(Callable[P, R], wrapt.FunctionWrapper(fn, wrapper))
+
+    async def _ask(self, step: StoredStep, driver: Driver) -> None:
+        session = self._session
+        if session.replayer is not None:
+            await session.replayer.settle_as_recorded(step.number, driver)
+        else:
+            await settle.ask(step, settle.tool_for(self._journal, step, session), driver)
+
+    def restore(self, n: int) -> list[Step]:
+        """Make step `n`'s snapshot the current memory; 0 empties it.
+
+        No effect is forgotten. Returns the steps from `n` on that stay done.
+        """
+        work = functools.partial(going_back.restore, self._session, n)
+        return drive(self._owning(lambda: BLOCKING.offload(work)))
+
+    def plan_rollback(self, n: int, skip: Iterable[int] = ()) -> list[Move]:
+        """What `rollback` would do about each step, last step first."""
+        return going_back.plan_rollback(self._journal, n, skip, self._session)[0]
+
+    def rollback(
+        self, n: int, skip: Iterable[int] = (), *, report: going_back.Report | None = None
+    ) -> list[Step]:
+        """Undo the finished steps from the last down to `n`, then restore `n`.
+
+        Does nothing if a step is in the way. Returns the steps that it undid.
+        `report(done, total)` is called after each undo.
+        """
+        session = self._session
+        return drive(self._owning(lambda: going_back.rollback(session, n, skip, BLOCKING, report)))
+
+    async def arollback(self, n: int, skip: Iterable[int] = ()) -> list[Step]:
+        session = self._session
+        return await on_loop(self._owning(lambda: going_back.rollback(session, n, skip, ASYNCIO)))

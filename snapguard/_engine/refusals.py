@@ -1,0 +1,129 @@
+"""Turning a refusal into an error that a model or a person can act on."""
+
+from snapguard._journal.journal import Journal
+from snapguard._journal.stored import StoredStep
+from snapguard._model import errors
+from snapguard._model.rules.admitting import Refuse, Request
+from snapguard._model.step_state import StepState
+from snapguard._values.show import one_line, printable, quoted
+
+_MOST_COMPARED = 2000
+
+
+def describe(step: StoredStep) -> str:
+    return f"Step {step.number} of run {step.run_id!r} ({printable(step.tool)})"
+
+
+def how_to_repeat(target: str | None) -> str:
+    """A call with a target ignores scopes."""
+    return " A program can repeat it on purpose inside run.scope(label)." if target is None else ""
+
+
+def refusal(journal: Journal, call: Request, refuse: Refuse) -> errors.SnapguardError:
+    if refuse.step is not None and refuse.why == "dirty":
+        return dirty_step(journal, refuse.step, warn_once=call.warn_once)
+    step = StoredStep(journal, refuse.step) if refuse.step else None
+    if step and refuse.why == "done":
+        return errors.AlreadyDone(
+            f"{describe(step)} already did this, so it was not done again. Go on to what comes "
+            f"next.{how_to_repeat(step.target)}",
+            step,
+        )
+    if step and refuse.why == "recursive":
+        return errors.UsageError(
+            f"{describe(step)} made a call that matches itself, and would wait for itself "
+            "forever. Give the inner call other arguments or its own run.scope(label)."
+        )
+    assert call.target is not None
+    if refuse.why == "unknown target":
+        return unknown_target(journal, call.target)
+    entry = journal.state.ledger.targets[call.target].entry()
+    target = f"Target {quoted(entry.target)}"
+    if refuse.why == "blocked":
+        error = f" Its last error was {quoted(entry.last_error)}." if entry.last_error else ""
+        return errors.TargetBlocked(
+            f"{target} is blocked: {quoted(entry.reason or 'no reason was given')}.{error} Go on "
+            f"to another target. A person can free it with "
+            f"`{journal.command('ledger unblock', entry.target)}`."
+        )
+    if entry.next_position is not None:
+        standing = f"Its next position is {entry.next_position}."
+    elif entry.position < entry.length:
+        standing = f"It was closed early: {quoted(entry.reason or 'no reason was given')}."
+    else:
+        standing = f"It has finished: its last position is {entry.length}."
+    if refuse.why == "reached":
+        message = f"{target} needs no position {call.position}, so nothing was done. {standing}"
+        taken = f" {describe(step)} took that position." if step else ""
+        return errors.AlreadyDone(message + taken, step)
+    return errors.OutOfOrder(
+        f"{target} cannot go to position {call.position}, so nothing was done. {standing}"
+    )
+
+
+def dirty_step(
+    journal: Journal, progress: StepState, *, warn_once: bool = False
+) -> errors.DirtyStep:
+    step = StoredStep(journal, progress)
+    if progress.in_flight:
+        cause = "It has not reported back and may still be running."
+    else:
+        cause = f"It ended with {quoted(progress.error or 'no outcome')}."
+    hint = f" To clean up: {quoted(step.compensation, 500)}." if step.compensation else ""
+    if warn_once and not progress.lingering:
+        advice = "If it did not, make the same call once more and it will run."
+    elif step.target is not None:
+        advice = "Until it is settled, go on with other targets."
+    else:
+        advice = "A call with a different key, such as one with a narrower scope, will go ahead."
+    settle = journal.command("resolve", step.number, flags="--applied")
+    return errors.DirtyStep(
+        f"{describe(step)} may or may not have happened, so it was not run again. Its arguments "
+        f"were {one_line(step.shown_args(), 300)}. {cause}{hint} Check whether it took effect. "
+        f"{advice} To settle it: `{settle}`, or the same with `--not-applied`.",
+        step,
+    )
+
+
+def no_result(journal: Journal, progress: StepState, why: str) -> errors.AlreadyDone:
+    step = StoredStep(journal, progress)
+    return errors.AlreadyDone(
+        f"{describe(step)} already did this, so it was not done again. {why} Go on without it."
+        f"{how_to_repeat(step.target)}",
+        step,
+    )
+
+
+def ambiguous(
+    journal: Journal, progress: StepState, difference: str, advice: str
+) -> errors.AmbiguousCall:
+    step = StoredStep(journal, progress)
+    return errors.AmbiguousCall(
+        f"{describe(step)} matches this call, but {difference}, so this may or may not be "
+        f"the same call. Nothing was done. {advice}",
+        step,
+    )
+
+
+def unknown_target(journal: Journal, target: str) -> errors.UnknownTarget:
+    import difflib
+    import heapq
+
+    def pairs(text: str) -> set[str]:
+        return {text[at : at + 2] for at in range(len(text))}
+
+    wanted = target.lower()[:200]
+    known = list(journal.state.ledger.targets)
+    if len(known) > _MOST_COMPARED:
+        mine = pairs(wanted)
+        known = heapq.nsmallest(200, known, lambda other: len(mine ^ pairs(other.lower()[:200])))
+    nearest = max(
+        known,
+        key=lambda other: difflib.SequenceMatcher(None, wanted, other.lower()[:200]).ratio(),
+        default=None,
+    )
+    clue = "The ledger is empty." if nearest is None else f"The nearest one is {quoted(nearest)}."
+    return errors.UnknownTarget(
+        f"The ledger of run {journal.run_id!r} has no target {quoted(target)}. {clue} "
+        "Correct the name, or add it with run.ledger.add() or `snapguard ledger import`."
+    )

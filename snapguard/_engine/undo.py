@@ -1,0 +1,166 @@
+"""Restoring memory and rolling effects back."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from snapguard._engine import context, refusals
+from snapguard._engine import settling as settle
+from snapguard._engine.calls import perform
+from snapguard._engine.drivers import BLOCKING, Driver, drive
+from snapguard._engine.session import Session
+from snapguard._journal import snapshots
+from snapguard._journal.jobs import Draft
+from snapguard._journal.journal import Journal
+from snapguard._journal.stored import StoredStep, step_state
+from snapguard._model import records as r
+from snapguard._model.errors import SnapguardError, UsageError
+from snapguard._model.memory import Memory
+from snapguard._model.rules import rollback as rules
+from snapguard._model.state import RunState
+from snapguard._model.step import Step
+from snapguard._model.step_state import StepState
+from snapguard._os import signals
+from snapguard._tools.options import Callback, Options
+from snapguard._tools.tool import Bound, Tool
+from snapguard._values.show import printable
+
+Report = Callable[[int, int], None]
+_LISTED = 10
+IN_THE_WAY = {
+    "running": "is running",
+    "no undo": "has no undo",
+    "partly undone": "made a call that was rolled back on its own, which its undo would undo again",
+}
+_REMEDIES = {"running": "Wait for what runs. ", "no undo": "Give the tool an undo and import it. "}
+
+
+def effects_from(journal: Journal, state: RunState, first: int) -> list[Step]:
+    if first != 0:
+        step_state(state, first, journal.run_id)
+    return [StoredStep(journal, step) for step in state.effects_from(first)]
+
+
+def empty_memory(cls: type[Memory]) -> Memory | None:
+    """None for a class with required fields."""
+    try:
+        return (Memory if hasattr(cls, "_stands_for") else cls)()
+    except TypeError:
+        return None
+
+
+def _memory_at(session: Session, number: int) -> tuple[Memory, bytes | None]:
+    journal, cls = session.journal, type(session.camera.memory)
+    if number == 0:
+        if (empty := empty_memory(cls)) is None:
+            raise UsageError(f"{cls.__name__} has fields without defaults, so it cannot be empty.")
+        return empty, None
+    began = journal.read(lambda state: step_state(state, number, journal.run_id).began)
+    stored = snapshots.read(journal, began.memory, began.tool)
+    memory = snapshots.as_any(stored) if session.classless else snapshots.as_class(stored, cls)
+    return memory, began.memory
+
+
+def restore(session: Session, number: int) -> list[Step]:
+    journal = session.journal
+    memory, digest = _memory_at(session, number)
+
+    def build(draft: Draft) -> list[Step]:
+        session.check_owner(draft)
+        remaining = effects_from(journal, draft.state, number)
+        draft.add(r.Restored(number))
+        return remaining
+
+    remaining = journal.transact(build)
+    session.adopt(memory, digest)
+    return remaining
+
+
+def plan_rollback(
+    journal: Journal, first: int, skip: Iterable[int] = (), session: Session | None = None
+) -> tuple[list[rules.Move], dict[int, Callback]]:
+    """The moves, and the `undo` of each step that has one."""
+    skipped = {skip} if isinstance(skip, int) else set(skip)
+    undos: dict[int, Callback] = {}
+
+    def has_undo(step: StepState) -> bool:
+        tool = settle.tool_for(journal, StoredStep(journal, step), session)
+        if tool is not None and tool.options.undo is not None:
+            undos[step.number] = tool.options.undo
+        return step.number in undos
+
+    def plan(state: RunState) -> list[rules.Move]:
+        for number in skipped if first == 0 else (first, *skipped):
+            step_state(state, number, journal.run_id)
+        return rules.plan(state, first, skipped, has_undo)
+
+    return journal.read(plan), undos
+
+
+def obstacle(journal: Journal, moves: list[rules.Move]) -> SnapguardError | None:
+    blocking = [move for move in moves if move.action in rules.OBSTACLES]
+    if dirty := [move.step for move in blocking if move.action == "dirty"]:
+        return journal.read(lambda state: refusals.dirty_step(journal, state.steps[dirty[0]]))
+    if not blocking:
+        return None
+    listed = blocking[:_LISTED]
+    found = "; ".join(f"step {m.step} ({printable(m.tool)}) {IN_THE_WAY[m.action]}" for m in listed)
+    more = f"; and {len(blocking) - _LISTED} more" if len(blocking) > _LISTED else ""
+    remedies = "".join(dict.fromkeys(_REMEDIES.get(move.action, "") for move in listed))
+    return UsageError(
+        f"Nothing was rolled back: {found}{more}. {remedies}To leave a step's effect in place, "
+        "name it in skip."
+    )
+
+
+async def rollback(
+    session: Session, first: int, skip: Iterable[int], driver: Driver, report: Report | None = None
+) -> list[Step]:
+    journal = session.journal
+
+    def check() -> tuple[list[rules.Move], dict[int, Callback]]:
+        moves, undos = plan_rollback(journal, first, skip, session)
+        if refusal := obstacle(journal, moves):
+            raise refusal
+        _memory_at(session, first)
+        return [move for move in moves if move.action == "undo"], undos
+
+    def look(number: int) -> StoredStep:
+        return journal.read(lambda state: StoredStep(journal, state.steps[number]).preload())
+
+    moves, undos = await driver.offload(check)
+    undone: list[Step] = []
+    for move in moves:
+        step = await driver.offload(functools.partial(look, move.step))
+        await _undo(session, move, step, undos[move.step], driver)
+        undone.append(await driver.offload(functools.partial(look, move.step)))
+        if report is not None:
+            signals.exposed(report, len(undone), len(moves))
+    await driver.offload(lambda: restore(session, first))
+    return undone
+
+
+async def _undo(
+    session: Session, move: rules.Move, step: Step, undo: Callback, driver: Driver
+) -> None:
+    # The NUL keeps this scope apart from any label that users choose.
+    frame = context.Frame(session, (f"\0undo {move.step}",), outer=context.current())
+    options = Options(name=f"undo {move.tool}", key=("step",))
+
+    async def awaited() -> Any:
+        return _work_left(await driver.call(lambda: undo(step)))
+
+    def blocking() -> Any:
+        return _work_left(drive(BLOCKING.call(lambda: undo(step))))
+
+    body = awaited if driver.is_async else blocking
+    bound = Bound({"step": move.step})
+    ending = await perform(frame, Tool(options), bound, body, driver, (move.step, *move.covers))
+    ending.unwrap()
+
+
+def _work_left(answer: Any) -> Any:
+    """An undo's result is not kept, but the guard must see one that has yet to do its work."""
+    is_lazy = inspect.isgenerator(answer) or inspect.isasyncgen(answer)
+    return answer if is_lazy or inspect.iscoroutine(answer) else None

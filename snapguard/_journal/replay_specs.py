@@ -1,0 +1,58 @@
+"""Which runs are being replayed. It is in the environment, so child processes know too."""
+
+import os
+import threading
+
+import msgspec
+
+from snapguard._model.errors import UsageError
+from snapguard._model.step_state import StepState
+
+VARIABLE = "SNAPGUARD_REPLAY"
+_changing = threading.Lock()
+
+
+class ReplaySpec(msgspec.Struct, frozen=True):
+    run_id: str
+    from_step: int
+    live: tuple[int | str, ...] = ()
+    allow_effects: bool = False
+    store: str | None = None
+    fixture: str | None = None
+
+    def is_live(self, step: StepState) -> bool:
+        is_chosen = step.number in self.live or step.began.tool in self.live
+        return is_chosen and step.number >= self.from_step
+
+
+def specs() -> list[ReplaySpec]:
+    if not (text := os.environ.get(VARIABLE)):
+        return []
+    import json
+
+    try:
+        return msgspec.convert(json.loads(text), list[ReplaySpec])
+    except ValueError:
+        raise UsageError(f"{VARIABLE} is for snapguard to set. Unset it.") from None
+
+
+def encode(replays: list[ReplaySpec]) -> str:
+    import json
+
+    return json.dumps([msgspec.structs.asdict(spec) for spec in replays])
+
+
+def announce(spec: ReplaySpec) -> None:
+    with _changing:
+        os.environ[VARIABLE] = encode([*specs(), spec])
+
+
+def withdraw(spec: ReplaySpec) -> None:
+    with _changing:
+        rest = specs()
+        if spec in rest:
+            rest.remove(spec)
+        if rest:
+            os.environ[VARIABLE] = encode(rest)
+        else:
+            os.environ.pop(VARIABLE, None)

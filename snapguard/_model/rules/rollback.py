@@ -1,0 +1,105 @@
+"""The rules of a rollback: what is undone, in which order, and what stands in the way."""
+
+from collections.abc import Callable, Collection, Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from snapguard._model.state import RunState
+from snapguard._model.step_state import StepState
+
+Action = Literal["undo", "covered", "keep", "running", "dirty", "no undo", "partly undone"]
+OBSTACLES: tuple[Action, ...] = ("running", "dirty", "no undo", "partly undone")
+
+
+class Move(Struct, frozen=True):
+    """What a rollback does about one step."""
+
+    step: int
+    tool: str
+    action: Action
+    covers: tuple[int, ...] = ()  # descendants and merged attempts that its undo accounts for
+
+
+def plan(
+    state: RunState, first: int, skip: Collection[int], has_undo: Callable[[StepState], bool]
+) -> list[Move]:
+    """One move for each step from `first` on that has or may have an effect, last step first."""
+    undoing = _undo_steps(state)
+    actions = dict(_unsettled(state, first, skip))
+    # To leave an unsettled undo as it is, is to leave all that it may have undone.
+    kept = (state.steps[number] for number, action in actions.items() if action == "keep")
+    skip = {*skip, *(number for step in kept for number in step.began.undoes)}
+    effects = {
+        number: step
+        for number, step in state.steps.items()
+        if number >= first and step.status == "done" and step.merged_into is None
+        if number not in undoing
+    }
+    undoable = {n for n, step in effects.items() if n not in skip and has_undo(step)}
+    by_key = {step.began.idempotency_key: step for step in effects.values()}
+    partly_undone = _partly_undone(state, by_key)
+
+    covers: dict[int, list[int]] = {}
+    undone_by: dict[int, int] = {}
+    for number, step in effects.items():
+        outermost = [a for a in _ancestors(state, step, by_key) if a in undoable][-1:]
+        if number in skip:
+            actions.setdefault(number, "keep")
+        elif outermost:
+            actions.setdefault(number, "covered")
+            undone_by[number] = outermost[0]
+            covers.setdefault(outermost[0], []).append(number)
+        elif number in undoable:
+            actions.setdefault(number, "partly undone" if number in partly_undone else "undo")
+            undone_by[number] = number
+        else:
+            actions.setdefault(number, "keep" if step.began.harmless else "no undo")
+    for number, step in state.steps.items():
+        if step.merged_into is not None and (undo := undone_by.get(state.effect_of(step).number)):
+            covers.setdefault(undo, []).append(number)
+    return [
+        Move(number, state.steps[number].began.tool, action, tuple(covers.get(number, ())))
+        for number, action in sorted(actions.items(), reverse=True)
+    ]
+
+
+def _undo_steps(state: RunState) -> set[int]:
+    """Undos, and the calls that they made, are never themselves rolled back."""
+    found: set[int] = set()
+    for number, step in state.steps.items():
+        if step.began.undoes or step.began.parent in found:
+            found.add(number)
+    return found
+
+
+def _unsettled(state: RunState, first: int, skip: Collection[int]) -> Iterator[tuple[int, Action]]:
+    for number, step in state.steps.items():
+        concerns = step.began.undoes or (number,)
+        if max(concerns) >= first and (step.in_flight or step.status == "dirty"):
+            if number in skip or concerns[0] in skip or step.began.harmless:
+                yield number, "keep"
+            else:
+                yield number, "running" if step.in_flight else "dirty"
+
+
+def _partly_undone(state: RunState, by_key: dict[bytes, StepState]) -> set[int]:
+    """Steps whose undo would cover a descendant that had, or may have had, its own since."""
+    found: set[int] = set()
+    for undo in state.steps.values():
+        if undo.began.undoes and undo.status != "not_applied":
+            undone = state.steps.get(undo.began.undoes[0], undo)
+            above = (state.steps[number] for number in _ancestors(state, undone, by_key))
+            found.update(a.number for a in above if a.result_record < undo.intent_record)
+    return found
+
+
+def _ancestors(state: RunState, step: StepState, by_key: dict[bytes, StepState]) -> list[int]:
+    """Innermost first. The attempt that finished stands for those whose calls it reused."""
+    line = [step.number]
+    while parent := state.steps.get(step.began.parent or 0):
+        step = by_key.get(parent.began.idempotency_key, parent)
+        if step.number in line:
+            return []
+        line.append(step.number)
+    return line[1:]

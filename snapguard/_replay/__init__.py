@@ -1,0 +1,1 @@
+"""Answering a program's calls from an earlier run's journal."""

@@ -1,0 +1,170 @@
+"""Opening replays, and steering every entry of a replayed run into its replay."""
+
+import os
+import threading
+from collections.abc import Iterator
+
+from snapguard._api.run import Run
+from snapguard._engine.opening import Terms
+from snapguard._engine.session import Session, open_sessions
+from snapguard._journal import replay_specs as replaying
+from snapguard._journal import snapshots
+from snapguard._journal.journal import Journal
+from snapguard._journal.journal_store import Vault
+from snapguard._journal.replay_specs import ReplaySpec
+from snapguard._journal.seal import START
+from snapguard._model import records as r
+from snapguard._model.errors import ReplayDiverged, UsageError
+from snapguard._model.memory import Memory
+from snapguard._model.state import RunState
+from snapguard._model.step_state import StepState
+from snapguard._os import processes
+from snapguard._replay import divergence
+from snapguard._stores.memory import OverlayLog
+from snapguard._stores.protocol import Tip
+
+opened: list[tuple[ReplaySpec, Session]] = []
+_inherited: list[Session] = []  # opened because a parent process said so, and never left
+_lock = threading.RLock()
+
+
+def _forget() -> None:
+    global _lock
+    _lock = threading.RLock()
+    opened.clear()
+    _inherited.clear()
+
+
+os.register_at_fork(after_in_child=_forget)
+
+
+def original_of(spec: ReplaySpec, vault: Vault | None = None) -> Journal:
+    if spec.fixture is None:
+        return (vault or Vault(spec.store)).journal(spec.run_id)
+    from snapguard._journal.fixture import open_fixture
+
+    return open_fixture(spec.fixture)
+
+
+def check(state: RunState, spec: ReplaySpec) -> None:
+    if type(spec.from_step) is not int or not 1 <= spec.from_step <= state.last_step + 1:
+        raise UsageError(
+            f"Run {spec.run_id!r} has {state.last_step} steps, so it cannot be replayed from step "
+            f"{spec.from_step!r}."
+        )
+    for chosen in spec.live:
+        steps = [s for s in state.steps.values() if chosen in (s.number, s.began.tool)]
+        if not steps:
+            raise UsageError(f"live names {chosen!r}, which is no step or tool of this run.")
+        risky = [s for s in steps if s.number >= spec.from_step and not s.began.harmless]
+        if risky and not spec.allow_effects:
+            raise divergence.needs_consent(risky[0])
+
+
+def never_live(state: RunState, spec: ReplaySpec) -> Iterator[str]:
+    """Why a choice in `live` will run no body, so that nobody waits at its breakpoint."""
+
+    def replayed_caller(step: StepState) -> StepState | None:
+        while caller := state.steps.get(step.began.parent or 0):
+            if caller.number >= spec.from_step and not spec.is_live(caller):
+                return caller
+            step = caller
+        return None
+
+    for chosen in spec.live:
+        named = (s for s in state.steps.values() if chosen in (s.number, s.began.tool))
+        callers = [replayed_caller(step) for step in named if step.number >= spec.from_step]
+        if not callers:
+            yield f"{chosen!r} will not run live: it comes before step {spec.from_step}."
+        elif all(callers) and (caller := callers[0]):
+            yield (
+                f"{chosen!r} will not run live: step {caller.number} calls it, and that body "
+                f"does not run. Make step {caller.number} live too."
+            )
+
+
+def open_replay(spec: ReplaySpec, original: Journal) -> Session:
+    from snapguard._replay.answers import Replayer
+
+    original.read(lambda state: check(state, spec))
+    first = original.state.steps.get(spec.from_step)
+    cut = original.tip
+    if first is not None:
+        *_, (position, tag, _) = original.heads(START, first.intent_record - 1)
+        cut = Tip(position, tag)
+    log = OverlayLog(original.log.header(), cut, original.log)
+    where = f"a replay of {original.where}"
+    copy = Journal(
+        original.run_id, log, original.sealer, where, original.settings, store=original.store
+    )
+    copy.fallback = original
+    copy.owner = owner = processes.new_owner()
+    log.acquire(owner)
+    copy.catch_up()
+    replayer = Replayer(original, copy, spec)
+    copy.transact(lambda draft: draft.add(r.Entered(owner)))
+    state = copy.state
+    if first is not None:
+        state.memory, state.memory_tool = first.began.memory, first.began.tool
+    memory = snapshots.as_any(snapshots.read(copy, state.memory, state.memory_tool))
+
+    session = Session(None, copy, owner, memory)
+    session.replayer, session.resumed, session.classless = replayer, True, True
+    session.callers = {}
+    session.run = Run(session)
+    return session
+
+
+def register(spec: ReplaySpec, session: Session) -> None:
+    with _lock:
+        replaying.announce(spec)
+        opened.append((spec, session))
+        open_sessions.add(session)
+
+
+def unregister(session: Session) -> None:
+    with _lock:
+        for spec, known in list(opened):
+            if known is session:
+                opened.remove((spec, known))
+                replaying.withdraw(spec)
+
+
+def to_join(terms: Terms, near: list[Session]) -> Session | None:
+    """The replay that an entry must join instead of the real run, if any."""
+    # A forked child opens a replay of its own.
+    sessions = [session for session in near if session.journal.pid == os.getpid()]
+    around = [session for session in sessions if session.replayer is not None]
+    with _lock:
+        ours = [spec for spec, _ in opened]
+        theirs = [spec for spec in replaying.specs() if spec not in ours]
+        for session in (*around, *(known for _, known in reversed(opened)), *_inherited):
+            if session.journal.run_id == terms.run_id:
+                return take_class(session, terms)
+        for spec in reversed(theirs):
+            if spec.run_id == terms.run_id:
+                _inherited.append(session := open_replay(spec, original_of(spec)))
+                return take_class(session, terms)
+    # A thread with no run around it may be the replayed program's.
+    is_nested = any(s.journal.run_id == terms.run_id and s.is_open for s in sessions)
+    if around or theirs or (ours and not is_nested):
+        replayed = around[0].journal.run_id if around else (theirs or ours)[-1].run_id
+        raise ReplayDiverged(
+            f"This is a replay of run {replayed!r}, and the program entered run {terms.run_id!r}, "
+            "whose tools would really run. Make it use the replayed run's id."
+        )
+    return None
+
+
+def take_class(session: Session, terms: Terms) -> Session:
+    """A session opened without a memory class takes the one that a joining program names."""
+    cls, camera, journal = terms.memory_class, session.camera, session.journal
+    if session.classless and cls is not Memory and type(camera.memory) is not cls:
+        digest, blobs = camera.capture()[1:]
+        if digest is None:
+            camera.point_at(terms.starting_memory())
+        else:
+            stored = snapshots.read(journal, digest, blobs=blobs)
+            camera.point_at(snapshots.as_class(stored, cls))
+        session.classless = False
+    return session

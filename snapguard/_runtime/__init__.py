@@ -1,1 +1,0 @@
-"""Runs and guarded calls: the drivers around the rules."""

@@ -1,0 +1,1 @@
+"""The store in a local folder, with one SQLite database for each run."""

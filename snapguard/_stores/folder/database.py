@@ -1,0 +1,157 @@
+"""A SQLite connection that stays safe when its own process reads the database's files.
+
+SQLite uses POSIX locks, and a process loses those when it closes *any* descriptor of the file, as a
+tool does that searches or zips the store. The next process then believes itself alone: it empties
+the mapped index, which kills this one with SIGBUS, or deletes a log that is still being written.
+
+So each lock is backed by one that belongs to a descriptor, on bytes that every SQLite respects
+(https://sqlite.org/walformat.html). Writers are kept apart by the caller's turn.
+"""
+
+import errno
+import os
+import sqlite3
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, closing, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from snapguard._os.files import ByteLocks
+
+T = TypeVar("T")
+JOURNAL = "journal.db"
+_WAL = f"{JOURNAL}-wal"
+_INDEX = f"{JOURNAL}-shm"
+
+# Bytes of the database. Only someone who has them alone may delete the log and the index.
+_CONNECTED = range(0x40000002, 0x40000200)
+# Bytes of the index. While they are shared, nobody can:
+_MAPPED = range(128, 129)  # empty the index
+_READING = range(123, 125)  # copy the log into the database, or write over it
+_WRITING = range(122, 123)  # rebuild the index
+_IS_BUILT_AT = 12
+
+_DURABLY = "PRAGMA synchronous=FULL; PRAGMA fullfsync=ON;"
+_TOUCH = "SELECT 1 FROM records LIMIT 1"
+# A short log is soon reused, and syncing a file that does not grow is about twice as fast.
+_CHECKPOINT_PAGES = 128
+
+
+class Database:
+    """One run's `journal.db`, for one thread at a time. Raises `OSError` and `sqlite3.Error`."""
+
+    def __init__(self, folder: Path, timeout: float, mode: int) -> None:
+        self._folder = folder
+        self._timeout = timeout
+        self._connection: sqlite3.Connection | None = None
+        self._inodes: tuple[int | None, int | None] = (None, None)
+        self._journal = ByteLocks(str(folder / JOURNAL), os.O_RDWR)
+        self._index = ByteLocks(str(folder / _INDEX), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, mode)
+        self._is_backed = False
+
+    @property
+    def is_open(self) -> bool:
+        return self._connection is not None
+
+    def open(self, turn: Callable[[], AbstractContextManager[object]]) -> None:
+        """Connect. `turn` holds writers back, which building the index needs."""
+        try:
+            self._back_locks()
+            self._connection = connection = self._connect()
+            if self._is_backed and os.pread(self._index.fileno(), 1, _IS_BUILT_AT) != b"\1":
+                with turn():
+                    connection.executescript(_TOUCH)
+            connection.executescript(
+                f"{_DURABLY} PRAGMA cache_size=-512; PRAGMA journal_size_limit=4194304;"
+                f"PRAGMA wal_autocheckpoint={_CHECKPOINT_PAGES}; {_TOUCH}"
+            )
+            self._inodes = self._inodes_now()
+            if self._inodes[1] is None:
+                raise sqlite3.DatabaseError("the journal is not in WAL mode")
+        except BaseException:
+            self.close()
+            raise
+
+    def _connect(self, options: str = "") -> sqlite3.Connection:
+        uri = f"{(self._folder / JOURNAL).as_uri()}?mode=rw{options}"
+        return sqlite3.connect(
+            uri, timeout=self._timeout, isolation_level=None, check_same_thread=False, uri=True
+        )
+
+    def _back_locks(self) -> None:
+        """Before SQLite takes its own, so that there is no moment without them."""
+        try:
+            self._journal.share(_CONNECTED, self._timeout)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+                raise
+            return  # this system has no such locks
+        self._is_backed = True
+        # The first to connect discards the old index. SQLite will not think itself the first.
+        # An empty one is left alone, because ext4 flushes a truncated file when it is closed.
+        if self._index.try_alone(_MAPPED) and os.fstat(self._index.fileno()).st_size:
+            os.ftruncate(self._index.fileno(), 0)
+        self._index.share(_MAPPED, self._timeout)
+
+    def is_replaced(self) -> bool:
+        """SQLite would go on writing to files that were deleted or replaced under it."""
+        return self._inodes != self._inodes_now()
+
+    def _inodes_now(self) -> tuple[int | None, int | None]:
+        """Not by `stat`: once Linux has shown a file's times, the next write to it costs more."""
+        with os.scandir(self._folder) as entries:
+            inodes = {entry.name: entry.inode() for entry in entries}
+        return inodes.get(JOURNAL), inodes.get(_WAL)
+
+    def read(self, query: str, parameters: Sequence[object] = ()) -> list[Any]:
+        return self._sharing(_READING, lambda sql: sql.execute(query, parameters).fetchall())
+
+    def write(self, change: Callable[[sqlite3.Connection], T]) -> T:
+        """Call `change`, in the caller's turn."""
+        return self._sharing(_WRITING, change)
+
+    def _sharing(self, span: range, work: Callable[[sqlite3.Connection], T]) -> T:
+        assert self._connection is not None
+        if not self._is_backed:
+            return work(self._connection)
+        try:
+            self._index.share(span, self._timeout)
+            return work(self._connection)
+        finally:
+            self._index.free(span)
+
+    def close(self) -> None:
+        """Never raises an error of the files. The last to close folds the log into the database."""
+        connection, self._connection = self._connection, None
+        try:
+            if connection is not None:
+                with suppress(sqlite3.Error), closing(connection):
+                    if not self._is_in_place():
+                        self._drop_locks()  # only SQLite can still save what a deleted log holds
+            if self._is_backed:
+                with suppress(OSError, sqlite3.Error):
+                    self._tidy_if_last()
+        finally:
+            self._drop_locks()
+
+    def _is_in_place(self) -> bool:
+        try:
+            return self._inodes[1] is None or not self.is_replaced()
+        except OSError:
+            return False
+
+    def _tidy_if_last(self) -> None:
+        """What SQLite does as it closes, but under a lock that cannot be lost halfway."""
+        journal = self._journal
+        journal.free(_CONNECTED)  # or two who close together would each see the other
+        if journal.try_alone(_CONNECTED) and os.path.samestat(
+            os.fstat(journal.fileno()), (self._folder / JOURNAL).stat()
+        ):
+            (self._folder / _INDEX).unlink(missing_ok=True)
+            with closing(self._connect("&vfs=unix-none")) as lockless:
+                lockless.executescript(f"PRAGMA locking_mode=EXCLUSIVE; {_DURABLY} {_TOUCH}")
+
+    def _drop_locks(self) -> None:
+        self._is_backed, self._inodes = False, (None, None)
+        self._index.close()
+        self._journal.close()

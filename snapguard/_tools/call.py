@@ -1,0 +1,342 @@
+"""One call of a tool, worked out before anything runs: its identity and what is stored of it."""
+
+import functools
+import logging
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec.structs import replace
+
+from snapguard._journal.journal import Journal
+from snapguard._model.entries import LONGEST_SEQUENCE, LONGEST_TARGET
+from snapguard._model.errors import UsageError
+from snapguard._model.records import Intent
+from snapguard._model.rules.admitting import Request
+from snapguard._tools import frameworks, hints, traits
+from snapguard._tools.arguments import Argument, Echoes
+from snapguard._tools.tool import Bound, Tool
+from snapguard._values.canonical import canonical
+from snapguard._values.optional_fields import Shapes, Thinner, defaults_of
+from snapguard._values.redact import is_credential
+from snapguard._values.scalars import odd_bytes
+from snapguard._values.secrets import Reach, Secrets
+from snapguard._values.show import printable, storable
+from snapguard._values.tree import TUPLE, Tree, pack, tag_of
+
+log = logging.getLogger("snapguard")
+SHORT_DIGEST = 8
+_CREDENTIAL, _DEFAULT = b"c", b"d"
+
+
+def target_text(target: Any) -> str:
+    if isinstance(target, int) and not isinstance(target, bool):
+        target = str(int(target))
+    if not isinstance(target, str):
+        raise UsageError(f"A target is text or an integer, not {type(target).__name__}.")
+    if not 0 < len(target) <= LONGEST_TARGET or storable(target) != target:
+        raise UsageError(f"A target is valid Unicode text of 1 to {LONGEST_TARGET} characters.")
+    return str.__str__(target)
+
+
+def whole_number(value: Any, what: str, least: int) -> int:
+    """Models and spreadsheets spell 4 as 4.0 and "4"."""
+    is_digits = isinstance(value, str) and len(value) < 20 and value.strip().isdecimal()
+    if is_digits or (isinstance(value, float) and value.is_integer()):
+        value = int(value)
+    if not isinstance(value, int) or isinstance(value, bool):
+        raise UsageError(f"{what} must be a whole number, not {type(value).__name__}.")
+    if not least <= value <= LONGEST_SEQUENCE:
+        raise UsageError(f"{what} must be from {least} to {LONGEST_SEQUENCE:,}.")
+    return int(value)
+
+
+def _is_blank(tree: Tree) -> bool:
+    if type(tree) in (list, dict) and tag_of(tree) <= TUPLE:
+        parts = tree.values() if type(tree) is dict else tree[bool(tag_of(tree)) :]
+        return all(map(_is_blank, parts))
+    return tree is None or tree == ""
+
+
+@functools.cache
+def _warn_of_factory(tool: str, field: str) -> None:
+    log.warning(
+        "%s has a default_factory, and is part of what identifies a call of %s. If the factory "
+        "makes a new value each time, a resume will repeat the call. Give the guard a key=.",
+        printable(field),
+        printable(tool),
+    )
+
+
+class Call:
+    def __init__(
+        self,
+        journal: Journal,
+        tool: Tool,
+        bound: Bound,
+        scope: tuple[str, ...] = (),
+        ancestors: tuple[int, ...] = (),
+    ) -> None:
+        self.journal = journal
+        self.tool = tool
+        self.bound = bound
+        self.undoes: tuple[int, ...] = ()
+        self._depth = journal.settings.nesting_limit
+        self._scope = scope
+        self._place_parts: dict[str, bytes] = {}
+        self._holds_objects = False
+        self.arguments: dict[str, Argument] = {}
+        self.secrets = Secrets(bound.secrets, Reach.STORED)
+        self.outside_key: dict[str, bytes] | None = None
+        self._secret_in_key = False
+        self._exact: dict[str, bytes] = {}
+        self._defaults: list[str] = []
+        self.identifying: dict[str, Argument] = {}  # the arguments, or the parts of the key
+        self.has_blank_key = False
+        self._is_plain = True  # with no credential and no default, a call has one spelling
+        for name, value in bound.values.items():
+            if name not in tool.injected and not frameworks.is_injected(value):
+                self._take(name, value)
+        self._whole = self._digest(self._exact)
+        self.digest = self._whole[:SHORT_DIGEST]
+
+        options = tool.options
+        target = position = None
+        if options.target is not None:
+            target, position = self._place(options.target, options.position)
+            parts = {} if options.key is None else self._key_parts()
+            self._place_parts = {" target": pack(target), " position": pack(position)}
+            self._scope = ()
+            identity: tuple[bytes, ...] = (self._digest(parts | self._place_parts),)
+        else:
+            identity = self._default_identity() if options.key is None else self._keyed_identity()
+        self.traits = tool.home_trait
+        self.shows_its_instance = False
+        self.reduced_with_state: list[str] = []
+        self.has_optional_fields = False
+        if tool.traits or tool.receiver or tool.instance is not None or self._holds_objects:
+            identity += self._take_traits()
+        self.request = Request(
+            identity,
+            options.repeat,
+            options.idempotent,
+            target,
+            position,
+            ancestors,
+            options.warn_once,
+        )
+        self.paths = [path for name in options.writes for path in self._paths(name)]
+
+    def _take(self, name: str, value: Any) -> None:
+        is_secret = self.tool.names(self.tool.redacted, name) or is_credential(name[-100:])
+        name = storable(name)
+        self.arguments[name] = argument = Argument(value, self._depth, is_secret=is_secret)
+        self._exact[name] = argument.revealed
+        self.secrets += argument.secrets()
+        if argument.has_secret:
+            self._is_plain = False
+        if name in self.tool.defaults and self._is_default(name, argument):
+            self._defaults.append(name)
+            self._is_plain = False
+
+    def _digest(self, parts: dict[str, bytes]) -> bytes:
+        spelling = pack((self.tool.name, self._scope, sorted(parts.items())))
+        return self.journal.sealer.identify(spelling)
+
+    def short_digest(self, spelling: bytes) -> bytes:
+        return self.journal.sealer.identify(spelling)[:SHORT_DIGEST]
+
+    def _take_traits(self) -> tuple[bytes, ...]:
+        """Note what identity leaves out. Returns the spelling without optional fields, if any."""
+        tool = self.tool
+        found = dict(tool.traits)
+        receiver = self.bound.values[tool.receiver] if tool.receiver else tool.instance
+        if receiver is not None and not tool.is_declared:
+            found |= traits.of_class(receiver, tool.function)
+        if receiver is not None and self.outside_key is not None:
+            attributes, self.shows_its_instance = traits.of_instance(receiver)
+            found |= attributes
+        for name, argument in self.identifying.items():
+            if beyond := traits.of_reduced(argument.reduced, self._depth):
+                found[f"type {name}"] = beyond[0]
+                self.reduced_with_state += [name] * beyond[1]
+        thinner = self._thinner()
+        lean = self._thinned(thinner) if self.has_optional_fields else ()
+        found |= {f"default {label}": value for label, value in thinner.defaults.items()}
+        found |= {f"filled {label}": canonical(made) for label, made in thinner.filled.items()}
+        self.traits = self.traits | {k: self.short_digest(v) for k, v in found.items()}
+        for label in thinner.unsure:
+            _warn_of_factory(tool.name, label)
+        return lean
+
+    def _thinner(self, shapes: Shapes | None = None) -> Thinner:
+        met = {k: v for part in self.identifying.values() for k, v in part.classes.items()}
+        self.has_optional_fields = any(map(defaults_of, met.values()))
+        return Thinner(met, shapes)
+
+    def _thinned(self, thinner: Thinner) -> tuple[bytes, ...]:
+        is_key = self.outside_key is None
+        trees = {k: v.tree if is_key else v.safe for k, v in self.identifying.items()}
+        thinned = {name: thinner.thin(tree) for name, tree in trees.items()}
+        if thinned == trees or (is_key and any(v.has_secret for v in self.identifying.values())):
+            return ()
+        return (self._digest({k: canonical(v) for k, v in thinned.items()} | self._place_parts),)
+
+    def also_as(self, earlier: Iterable[Shapes]) -> None:
+        """Spell the call as it was when its classes had other fields."""
+        more = (digest for shapes in earlier for digest in self._thinned(self._thinner(shapes)))
+        identity = tuple(dict.fromkeys((*self.request.identity, *more)))
+        self.request = replace(self.request, identity=identity)
+
+    def _place(self, target: str, position: str | int | None) -> tuple[str, int]:
+        given = (
+            self.tool.lookup(self.bound, position, "position")
+            if isinstance(position, str)
+            else position
+        )
+        number = 1 if position is None else whole_number(given, "A position", 1)
+        return target_text(self.tool.lookup(self.bound, target, "target")), number
+
+    def _spellings(self) -> list[dict[str, bytes]]:
+        """All the arguments, then without credentials, then without defaults as well."""
+        filled, sparse = {}, {}
+        for name, argument in self.arguments.items():
+            if not argument.is_secret:
+                filled[name] = argument.without_secrets
+                if name not in self._defaults:
+                    sparse[name] = argument.without_secrets
+        return [self._exact, filled, sparse]
+
+    def _digests(self, spellings: list[dict[str, bytes]]) -> tuple[bytes, ...]:
+        distinct = [parts for at, parts in enumerate(spellings) if parts not in spellings[:at]]
+        return tuple(
+            self._whole if parts == self._exact else self._digest(parts) for parts in distinct
+        )
+
+    def _default_identity(self) -> tuple[bytes, ...]:
+        """With `ignore` applied and without, so that adding it keeps earlier calls matched."""
+        tool, outside = self.tool, {}
+        if self._is_plain and not tool.options.ignore:
+            for name, argument in self.arguments.items():
+                self._stable(name, argument)
+            self.outside_key, self.identifying = {}, self.arguments
+            return (self._whole,)
+        kept = [name for name in self.arguments if not tool.names(tool.options.ignore, name)]
+        for name in kept:
+            argument = self.arguments[name]
+            if argument.has_secret or name in self._defaults:
+                digest = self.journal.sealer.identify(argument.revealed)[:SHORT_DIGEST]
+                outside[name] = (_CREDENTIAL if argument.has_secret else _DEFAULT) + digest
+            if not argument.is_secret and name not in self._defaults:
+                self.identifying[name] = self._stable(name, argument)
+        self.outside_key = outside
+        spellings = self._spellings()
+        if len(kept) < len(self.arguments):
+            spellings += [{k: parts[k] for k in kept if k in parts} for parts in spellings[1:]]
+        return self._digests(spellings)
+
+    def _is_default(self, name: str, argument: Argument) -> bool:
+        default = self.tool.defaults[name]
+        if self.bound.values[name] is default:
+            return True
+        return (
+            not argument.opaque and Argument(default, self._depth).canonical == argument.canonical
+        )
+
+    def _keyed_identity(self) -> tuple[bytes, ...]:
+        """Any spelling that holds the whole key too, so a call made under no key is found."""
+        key = self._key_parts()
+        return self._digests([*(s for s in self._spellings() if key.items() <= s.items()), key])
+
+    def _key_parts(self) -> dict[str, bytes]:
+        key = self.tool.options.key
+        if not isinstance(key, tuple):
+            value = self.tool.key_function(self.bound)
+            if value is None:
+                raise UsageError(f"The key function of {self.tool.name} returned None.")
+            parts = {" key": self._stable("key", Argument(value, self._depth))}
+        else:
+            parts = {
+                path: self._stable(
+                    path,
+                    self.arguments.get(path)
+                    or Argument(self.tool.lookup(self.bound, path, "key"), self._depth),
+                )
+                for path in key
+            }
+        self._secret_in_key = any(map(self._holds_a_secret, parts, parts.values()))
+        self.identifying = parts
+        self.has_blank_key = self.tool.options.target is None and bool(parts)
+        self.has_blank_key &= all(_is_blank(part.tree) for part in parts.values())
+        return {path: part.revealed for path, part in parts.items()}
+
+    def _holds_a_secret(self, path: str, part: Argument) -> bool:
+        if part.has_secret or path in self.arguments:
+            return part.has_secret
+        # The value of a dotted path or a key function has lost the name that would tell.
+        root, *inner = path.split(".")
+        secret = {name: given for name, given in self.arguments.items() if given.is_secret}
+        return (
+            root in secret
+            or any(map(is_credential, inner))
+            or any(part.canonical == given.canonical for given in secret.values())
+            or self.secrets.reaching(Reach.SHOWN).hide(spelt := repr(part.tree)) != spelt
+        )
+
+    def _stable(self, name: str, argument: Argument) -> Argument:
+        if argument.opaque:
+            raise UsageError(
+                f"{self.tool.name} was not called: {name!r} holds {argument.opaque}, which has no "
+                "stable value, so a repeat of this call could not be recognised. Say what "
+                "identifies the call with key=, or leave the argument out with ignore=."
+            )
+        if argument.classes or argument.reduced:
+            self._holds_objects = True
+        return argument
+
+    def _paths(self, name: str) -> list[Any]:
+        absent = "." not in name and name not in self.bound.values and name != self.tool.spread
+        value = None if absent else self.tool.lookup(self.bound, name, "writes")
+        many = list(value) if isinstance(value, (list, tuple, set, frozenset)) else [value]
+        return [os.fspath(v) if isinstance(v, os.PathLike) else v for v in many if v is not None]
+
+    def token_digest(self, token: str) -> bytes:
+        return self.journal.sealer.digest(odd_bytes(token))
+
+    def changed_outside_key(self, earlier: dict[str, bytes]) -> list[str]:
+        """The credentials and defaults that differ from those of a matching call."""
+        mine, tool = self.outside_key or {}, self.tool
+        changed = []
+        for name in sorted(mine.keys() | earlier.keys()):
+            if name in self.arguments and name in earlier:
+                # 1.0 recorded `canonical` for an argument that holds a pydantic secret.
+                forms = {self.arguments[name].revealed, self.arguments[name].canonical}
+                now = [self.journal.sealer.identify(form)[:SHORT_DIGEST] for form in forms]
+                differs = earlier[name][1:] not in now
+            else:
+                differs = (mine.get(name) or earlier[name]).startswith(_CREDENTIAL)
+            if differs and not tool.names(tool.options.ignore, name):
+                changed.append(name)
+        return changed
+
+    @functools.cached_property
+    def stored(self) -> tuple[Intent, dict[bytes, bytes]]:
+        """The intent and its blobs."""
+        blobs: dict[bytes, bytes] = {}
+        echoes = Echoes(self.secrets)
+        args = {k: v.store(self.journal, echoes, blobs) for k, v in self.arguments.items()}
+        options = self.tool.options
+        hint = template = None
+        if isinstance(options.compensation, str):
+            values = {k: v for k, v in self.bound.values.items() if k != "result"}
+            hidden = [name for name, argument in self.arguments.items() if argument.is_secret]
+            hint, template = hints.fill(options.compensation, values, self.secrets, hidden)
+        keep = options.store_result
+        template, outside = template if keep else None, self.outside_key or None
+        return Intent(args, hint, template, outside, keep, self._secret_in_key, self.traits), blobs
+
+    @property
+    def keys(self) -> tuple[bytes | str, ...]:
+        """Calls that share none of these cannot affect each other's decision."""
+        target = self.request.target
+        return self.request.identity if target is None else (*self.request.identity, target)

@@ -1,0 +1,123 @@
+"""What this process, and no journal, knows about a run: which object made or matched each step."""
+
+import functools
+import os
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import suppress
+from types import BuiltinFunctionType, MethodType
+from typing import Any, NamedTuple
+
+from snapguard._journal.journal import Journal
+from snapguard._tools import traits
+from snapguard._tools.call import Call
+from snapguard._tools.tool import Tool
+
+_RUNS_REMEMBERED = 64
+_BY_VALUE = (str, bytes, int, float, bool, type(None), tuple, frozenset, os.PathLike)
+_Held = dict[str, Callable[[], Any]]
+
+
+class Caller(NamedTuple):
+    tool: "weakref.ref[Tool]"
+    receivers: _Held  # the instance, and credentials that have no value to compare
+    captured: _Held  # what its closure held
+    traits: dict[str, bytes]
+    made_it: bool
+
+    def differs_from(self, other: "Caller", *, is_rebuilt: bool) -> str | None:
+        """With `is_rebuilt`, the instances are known to have been made from the same values."""
+        mine = {k: v for k, v in self.receivers.items() if not (is_rebuilt and k == "self")}
+        if _differ(mine, other.receivers):
+            return "this process made or matched it on another instance"
+        if self.tool() is not other.tool() and _differ(self.captured, other.captured):
+            return "this process made or matched it through another closure"
+        return None
+
+
+def caller_of(call: Call, *, made_it: bool) -> Caller:
+    tool, values = call.tool, call.bound.values
+    receivers: _Held = {}
+    captured: _Held = {}
+    if call.outside_key is not None and (tool.options.idempotent or tool.options.repeat != "run"):
+        if tool.receiver is not None:
+            receivers["self"] = _hold(values[tool.receiver])
+        for name, argument in call.arguments.items():
+            if argument.opaque and name in call.outside_key and argument.is_secret:
+                receivers[name] = _hold(values[name])
+        captured = _closure_of(tool)
+    return Caller(
+        weakref.ref(tool), receivers or _NOTHING, captured or _NOTHING, call.traits, made_it
+    )
+
+
+def is_rival(maker: Caller | None, call: Call) -> bool:
+    """Whether a step was made through another closure, which is still there to be asked."""
+    if maker is None or maker.tool() in (None, call.tool):
+        return False
+    return _differ(maker.captured, _closure_of(call.tool))
+
+
+_NOTHING: _Held = {}
+
+
+def _closure_of(tool: Tool) -> _Held:
+    """Its calls share one for as long as the closure holds the same objects."""
+    now, last = _captured(tool.function), tool.last_closure
+    if tool.name.endswith("<lambda>"):  # all the lambdas of a scope have this name
+        now["<code>"] = tool.code
+    if now.keys() != last.keys() or (now and any(last[k]() is not v for k, v in now.items())):
+        last = tool.last_closure = {name: _hold(value) for name, value in now.items()}
+    return last
+
+
+def _captured(function: Any) -> dict[str, Any]:
+    if isinstance(function, functools.partial):
+        return _captured(function.func) | {f"*{at}": v for at, v in enumerate(function.args)}
+    if isinstance(function, (MethodType, BuiltinFunctionType)):
+        return {"self": function.__self__}
+    return traits.cells(function)
+
+
+def _hold(value: Any) -> Callable[[], Any]:
+    if not isinstance(value, _BY_VALUE):
+        with suppress(TypeError):
+            reference = weakref.ref(value)
+            # An object that is gone is not the one in hand.
+            return lambda: object() if (held := reference()) is None else held
+    return lambda: value
+
+
+def _differ(mine: _Held, theirs: _Held) -> bool:
+    return not all(_same(mine[name](), theirs[name]()) for name in mine.keys() & theirs.keys())
+
+
+def _same(one: Any, other: Any) -> bool:
+    with suppress(Exception):
+        return one is other or (isinstance(one, _BY_VALUE) and bool(one == other))
+    return False
+
+
+_runs: OrderedDict[bytes, dict[int, Caller]] = OrderedDict()
+_lock = threading.Lock()
+
+
+def callers(journal: Journal) -> dict[int, Caller]:
+    """By step number. It outlasts the entry, for the most recent runs."""
+    run = journal.sealer.digest(b"")
+    with _lock:
+        found = _runs[run] = _runs.pop(run, {})
+        while len(_runs) > _RUNS_REMEMBERED:
+            _runs.popitem(last=False)
+    return found
+
+
+def _forget() -> None:
+    global _lock
+    _lock = threading.Lock()
+    _runs.clear()
+
+
+os.register_at_fork(after_in_child=_forget)

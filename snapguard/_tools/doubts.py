@@ -1,0 +1,124 @@
+"""Whether a call that matches a recorded step is really the same call."""
+
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from snapguard._model import records as r
+from snapguard._model.step_state import StepState
+from snapguard._tools import callers as witness
+from snapguard._tools import traits
+from snapguard._tools.call import Call
+from snapguard._tools.tool import Home, Tool, defined_tools
+from snapguard._values.tree import unpack
+
+_SAY_WHICH = (
+    "Say what makes two calls the same with the guard's key=, or leave an argument out with "
+    "ignore=."
+)
+_NAME_THEM = (
+    "If they are two tools, give each its own name=. If they are one, give it both its present "
+    "name as name= and a key=."
+)
+
+
+class Doubt(NamedTuple):
+    difference: str
+    advice: str | None = _SAY_WHICH  # None if it deserves only a warning
+
+
+def about(
+    call: Call, step: StepState, intent: r.Intent, earlier: witness.Caller | None
+) -> Doubt | None:
+    """The gravest doubt. `earlier` is the caller that made or matched the step in this process."""
+    found = list(_doubts(call, step, intent, earlier))
+    return next((doubt for doubt in found if doubt.advice), found[0]) if found else None
+
+
+def arguments_differ(step: StepState, call: Call) -> bool:
+    """A fixture blanks the digest of a call that had credentials."""
+    return step.began.arguments not in (b"", call.digest)
+
+
+def _doubts(
+    call: Call, step: StepState, intent: r.Intent, earlier: witness.Caller | None
+) -> Iterator[Doubt]:
+    is_finished = step.status == "done"
+    if earlier is not None and call.outside_key is not None:
+        # A retry is often made on an instance that was built anew from the same values.
+        is_rebuilt = not is_finished and call.shows_its_instance
+        mine = witness.caller_of(call, made_it=False)
+        if difference := earlier.differs_from(mine, is_rebuilt=is_rebuilt):
+            yield Doubt(difference)
+    if arguments_differ(step, call):
+        if call.has_blank_key:
+            yield Doubt("its key is empty and its other arguments differ", "Give the key a value.")
+        if call.outside_key is not None and (
+            names := call.changed_outside_key(intent.outside_key or {})
+        ):
+            yield Doubt(f"a credential or a default has changed ({', '.join(map(repr, names))})")
+    if intent.traits is None:  # recorded by 1.0, or read from a fixture
+        for name in call.reduced_with_state:
+            yield Doubt(f"not all of {name!r} was recorded")
+    elif intent.traits != call.traits:
+        for name in sorted(intent.traits.keys() | call.traits.keys()):
+            if intent.traits.get(name) != call.traits.get(name):
+                yield from _about_trait(call, name, intent.traits.get(name), is_finished)
+    if is_finished and earlier is not None and arguments_differ(step, call):
+        for name, digest in earlier.traits.items():
+            if name.startswith("filled ") and call.traits.get(name, digest) != digest:
+                yield Doubt(f"this process made or matched it with another {name[7:]}")
+
+
+def _about_trait(call: Call, name: str, was: bytes | None, is_finished: bool) -> Iterator[Doubt]:
+    kind, _, label = name.partition(" ")
+    if kind == "type":
+        if label in call.identifying:
+            yield Doubt(f"{label!r} has another type, or differs beyond what its base type shows")
+    elif was is None or name not in call.traits:
+        return
+    elif kind == "home":
+        if _is_another_module(call.tool, Home(*unpack(was))):
+            yield Doubt(
+                f"it was made by a tool of the same name in {os.fsdecode(unpack(was)[2])!r}",
+                "Give one of them a name=, or remove the one that is no longer used.",
+            )
+    elif kind == "class":
+        yield Doubt("it was made on another class", _NAME_THEM)
+    elif kind == "function" or (kind == "lambda" and _still_exists(call, name, was)):
+        yield Doubt("it was made through another function of the same name", _NAME_THEM)
+    elif kind == "bound":
+        yield Doubt(f"it was made through a partial with another {label}", _NAME_THEM)
+    elif kind == "default":
+        yield Doubt(f"the default of {label} has changed")
+    elif kind == "closure" and _still_exists(call, name, was):
+        yield Doubt(f"it was made through a closure with another {label!r}")
+    elif kind == "attribute" and not is_finished:
+        yield Doubt(f"it was made on an instance with another {label}")
+    elif kind != "lambda":
+        yield Doubt(f"{label} has another value", None)
+
+
+def _still_exists(call: Call, name: str, digest: bytes) -> bool:
+    """An edit replaces what was there. If that is still there, this is something else."""
+    spellings = [tool.traits.get(name) for tool in defined_tools(call.tool.name)]
+    if name.startswith("lambda "):
+        for path in traits.files_of(call.tool.function):
+            lambdas = (code for code in traits.functions_in(path) if code.co_name == "<lambda>")
+            spellings += map(traits.fingerprint, lambdas)
+    return digest in map(call.short_digest, filter(None, spellings))
+
+
+def _is_another_module(tool: Tool, old: Home) -> bool:
+    """A tool that was moved, or whose script is now imported, has left no namesake behind."""
+    new = tool.home
+    assert new is not None
+    if "__main__" not in (old.module, new.module):
+        is_same = old.module == new.module
+    else:
+        is_same = bool(tool.options.name) or os.path.basename(old.path) == os.path.basename(
+            new.path
+        )
+    if is_same or os.path.realpath(old.path) == os.path.realpath(new.path):
+        return False
+    return any(code.co_qualname == old.function for code in traits.functions_in(old.path))

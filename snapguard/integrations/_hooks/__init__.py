@@ -1,0 +1,1 @@
+"""The hooks that guard a coding agent's tools."""

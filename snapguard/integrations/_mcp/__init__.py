@@ -1,0 +1,1 @@
+"""The proxy that guards an MCP server's tools."""

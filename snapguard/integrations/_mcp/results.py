@@ -1,0 +1,154 @@
+"""Tool results in MCP's form: reading the server's, and making the proxy's own."""
+
+import json
+from typing import Any
+
+from mcp import types
+
+from snapguard._engine import calls as flow
+from snapguard._engine.outside import CutShort
+from snapguard._model.errors import SnapguardError
+from snapguard._model.step import Step
+from snapguard.integrations._mcp.link import Json, Reply
+from snapguard.integrations._mcp.text import mended
+from snapguard.integrations._shared import messages as _messages
+
+_NOTE = "snapguard"  # the property of structured content that holds a note
+# Servers send "invalid params" for a bad value found after the effect, and "invalid request" when
+# a tool that is under way cannot ask the client something. So neither is among these.
+_NEVER_STARTED = (types.METHOD_NOT_FOUND, types.UNSUPPORTED_PROTOCOL_VERSION)
+_NEEDS_THE_CLIENT = (types.URL_ELICITATION_REQUIRED, types.MISSING_REQUIRED_CLIENT_CAPABILITY)
+_GAVE_UP = (types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT)
+
+
+class ToolError(Exception):
+    """A failure that the server reported."""
+
+
+class Rejected(Exception):
+    """The server did not take the request."""
+
+
+class InputRequired(Exception):
+    """A pause that carries no state, so the server starts over when the client calls again."""
+
+
+class Suspended(flow.Suspended):
+    def __str__(self) -> str:
+        return f"{super().__str__()}; only the call that echoes its requestState can go on"
+
+
+def state_in(fields: Json) -> str | None:
+    """The `requestState` of a request or a result. An empty one holds no work."""
+    state = fields.get("requestState")
+    return None if state in (None, "") else json.dumps(state, sort_keys=True)
+
+
+def result_in(reply: Reply, *, resumed: bool = False, asked: bool = False) -> Json:
+    """The result of a call that succeeded. Anything else is raised, as the guard expects.
+
+    A `resumed` call echoed a state, so only a result finishes its work. If the server has `asked`
+    the client something during the call, its error may be the client's answer, passed on.
+    """
+    if isinstance(reply, types.JSONRPCError):
+        code, text = reply.error.code, reply.error.message
+        if code in _NEEDS_THE_CLIENT:
+            raise InputRequired(text)
+        if resumed or code in _GAVE_UP:
+            raise CutShort(text)
+        raise Rejected(text) if code in _NEVER_STARTED and not asked else ToolError(text)
+    kind = reply.result.get("resultType", "complete")
+    if kind == "input_required":
+        if (state := state_in(reply.result)) is not None:
+            raise Suspended(state)
+        if resumed:
+            raise CutShort("the server asked for more input, and gave no requestState to go on by")
+        raise InputRequired("the server asked the client for input")
+    if kind != "complete":
+        raise CutShort(f"the server answered with a {kind!r}, whose work goes on unseen")
+    if reply.result.get("isError"):
+        raise ToolError(" ".join(_texts(reply.result)))
+    return reply.result
+
+
+def text_result(text: str, *, is_error: bool = False) -> Json:
+    return with_note({"isError": is_error}, text)
+
+
+def refusal(error: SnapguardError) -> Json:
+    if _messages.is_fatal(error):
+        text = f"[snapguard] The tool was not run. Stop and tell a person: {error}"
+        return text_result(text, is_error=True)
+    return text_result(_messages.refusal_text(error), is_error=True)
+
+
+def make_room_for_notes(schema: Any) -> None:
+    """Add an optional property for notes to an output schema that limits its properties."""
+    match schema:
+        case {"additionalProperties": others} | {"unevaluatedProperties": others}:
+            if others not in (True, {}) and isinstance(schema.setdefault("properties", {}), dict):
+                schema["properties"].setdefault(_NOTE, {"type": "string"})
+
+
+def with_note(result: Json, text: str, schema: Any = None) -> Json:
+    """Put a note in both parts of a result, because a client may show the model only one."""
+    text, data = mended(text), result.get("structuredContent")
+    if isinstance(data, dict) and _NOTE not in data and _fits({_NOTE: text} | data, schema):
+        # First, because clients cut long results short.
+        result = result | {"structuredContent": {_NOTE: text} | data}
+    elif data is not None:
+        result = _without_structure(result, schema)
+        if (spelled := json.dumps(data, ensure_ascii=False)) not in _texts(result):
+            result = _with_text(result, spelled)
+    return _with_text(result, text)  # last, because programs read the first block
+
+
+def _without_structure(result: Json, schema: Any) -> Json:
+    """Only an error may lack the promised structure, and a client refuses any other result."""
+    rest = {key: value for key, value in result.items() if key != "structuredContent"}
+    return rest | {"isError": True} if isinstance(schema, dict) else rest
+
+
+def _with_text(result: Json, text: str) -> Json:
+    return result | {"content": [*_content(result), {"type": "text", "text": text}]}
+
+
+def _texts(result: Json) -> list[str]:
+    return [str(block.get("text", "")) for block in _content(result) if isinstance(block, dict)]
+
+
+def _content(result: Json) -> list[Any]:
+    content = result.get("content")
+    return content if isinstance(content, list) else []
+
+
+def reused(step: Step, recorded: Any, schema: Any) -> Json:
+    """A recorded result, or one that a person gave, in a form that the client will accept."""
+    recorded = mended(recorded)
+    if isinstance(recorded, dict) and isinstance(recorded.get("content"), list):
+        result, candidates = recorded, [recorded.get("structuredContent")]
+    else:
+        text = recorded if isinstance(recorded, str) else json.dumps(recorded)
+        # SDKs wrap what is not an object in this way.
+        result, candidates = text_result(text), [recorded, {"result": recorded}]
+    if isinstance(schema, dict):
+        fitting = [data for data in candidates if data is not None and _fits(data, schema)]
+        result = (
+            result | {"structuredContent": fitting[0]}
+            if fitting
+            else _without_structure(result, schema)
+        )
+    return with_note(result, _messages.reuse_notice(step), schema)
+
+
+def _fits(data: Any, schema: Any) -> bool:
+    if not isinstance(schema, dict):
+        return True
+    from jsonschema import validators  # type: ignore[import-untyped,unused-ignore]
+    from referencing import Registry
+
+    try:
+        # An empty registry, so that a `$ref` is never fetched.
+        return bool(validators.validator_for(schema)(schema, registry=Registry()).is_valid(data))
+    except Exception:
+        return True  # a schema that cannot be checked here is left to the client

@@ -1,0 +1,149 @@
+"""Serving MCP on standard input and output, from start to exit."""
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from pathlib import Path
+from typing import Any, cast
+
+import anyio
+from mcp import MCPError, StdioServerParameters, stdio_client, stdio_server, types
+from mcp.server import Server
+from msgspec.structs import replace
+
+from snapguard import __version__
+from snapguard._admin.store import Store
+from snapguard._api.entering import RunEntry
+from snapguard._engine.opening import Terms
+from snapguard._journal.journal_store import Vault
+from snapguard._tools.policy import Policy
+from snapguard.integrations._mcp.proxy import Proxy, sender
+from snapguard.integrations._mcp.text import MENDED_UTF8, mended_json
+from snapguard.integrations._mcp.tools import RunTools
+from snapguard.integrations._shared.model_tools import ModelTool
+
+_WITHHELD = ("SNAPGUARD_KEY", "SNAPGUARD_KEY_FILE")
+_LAST_ANSWERS = 1.0  # seconds for requests in flight once one side has closed
+
+
+class ServerGone(Exception):
+    """The server ended while its client was still there."""
+
+
+def serve(store: Vault, terms: Terms, command: Sequence[str], tools: list[ModelTool]) -> None:
+    logging.getLogger("mcp").setLevel(logging.CRITICAL)  # it logs a traceback for a stray line
+    if not command:
+        store.journal(terms.run_id, create=True).log.close()
+        asyncio.run(_serve_alone(store, terms, tools))
+        return
+    policy = Policy(store.settings)
+    policy.warn_if_absent()  # clients start servers in a folder of their own choosing
+    with RunEntry(terms, store) as run:
+        if not asyncio.run(_proxy(policy, RunTools(tools, lambda _: nullcontext(run)), command)):
+            raise ServerGone("The MCP server ended before its client. Calls in flight are dirty.")
+
+
+async def _serve_alone(store: Vault, terms: Terms, tools: list[ModelTool]) -> None:
+    def open_run(tool: str) -> AbstractContextManager[Any]:
+        """The run is owned only to save memory, so that hooks and other agents can share it."""
+        if tool == "snapguard_update_memory":
+            return RunEntry(replace(terms, clean_ending="paused"), store)
+        return Store(store).operate(terms.run_id)
+
+    own = RunTools(tools, open_run)
+
+    async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
+        return types.ListToolsResult.model_validate({"tools": own.listed})
+
+    async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
+        if params.name not in own:
+            raise MCPError(types.INVALID_PARAMS, f"There is no tool {params.name!r}.")
+        return types.CallToolResult.model_validate(await own.call(params.name, params.arguments))
+
+    server = Server(
+        "snapguard", version=__version__, on_list_tools=list_tools, on_call_tool=call_tool
+    )
+    try:
+        async with stdio_server(cast(Any, _InputLines())) as (incoming, outgoing):
+            await server.run(incoming, outgoing, server.create_initialization_options())
+    except* BrokenPipeError:
+        pass  # the client has gone
+
+
+async def _proxy(policy: Policy, own: RunTools, command: Sequence[str]) -> bool:
+    """False if the server ended first."""
+    keeper = str(Path(__file__).with_name("keeper.py"))
+    parameters = StdioServerParameters(
+        command=sys.executable,
+        args=["-I", "-S", keeper, str(os.getpid()), *command],
+        env={name: value for name, value in os.environ.items() if name not in _WITHHELD},
+        encoding=MENDED_UTF8,
+    )
+    stop, lines = asyncio.Event(), _InputLines()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    server_ended_first = False
+
+    async def relay_client() -> None:
+        await proxy.from_client(from_client)
+        stop.set()
+
+    async def relay_server() -> None:
+        nonlocal server_ended_first
+        await proxy.from_server(from_server)
+        server_ended_first = not stop.is_set()
+        await proxy.server_has_gone()
+        stop.set()
+
+    try:
+        async with (
+            stdio_client(parameters) as (from_server, to_server),
+            stdio_server(cast(Any, lines)) as (from_client, to_client),
+            to_client,
+            anyio.create_task_group() as relays,
+        ):
+            proxy = Proxy(policy, own, sender(to_client), sender(to_server))
+            relays.start_soon(relay_client)
+            relays.start_soon(relay_server)
+            try:
+                await stop.wait()
+                lines.end()
+                with anyio.move_on_after(_LAST_ANSWERS):
+                    while proxy.is_busy:
+                        await anyio.sleep(0.01)
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await proxy.stop_calls()
+                relays.cancel_scope.cancel()
+    except* (BrokenPipeError, ConnectionResetError):
+        pass  # the client has gone
+    return not server_ended_first
+
+
+class _InputLines:
+    """The SDK's own reader cannot be stopped while the client keeps its end open."""
+
+    def __init__(self) -> None:
+        self._lines: asyncio.Queue[str | None] = asyncio.Queue()
+        loop = asyncio.get_running_loop()
+        threading.Thread(target=self._read, args=(loop,), daemon=True).start()
+
+    def _read(self, loop: asyncio.AbstractEventLoop) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            with suppress(OSError), open(os.dup(0), encoding="utf-8-sig", errors="replace") as file:
+                for line in file:
+                    if not line.isspace():
+                        loop.call_soon_threadsafe(self._lines.put_nowait, mended_json(line))
+            loop.call_soon_threadsafe(self.end)
+
+    def end(self) -> None:
+        self._lines.put_nowait(None)
+
+    async def __aiter__(self) -> AsyncIterator[str]:
+        while (line := await self._lines.get()) is not None:
+            yield line

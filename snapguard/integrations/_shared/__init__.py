@@ -1,0 +1,1 @@
+"""What the frameworks, the MCP proxy and the hooks have in common."""

@@ -1,0 +1,92 @@
+"""Owning the run that a conversation names, for all its calls in this process at once."""
+
+import logging
+import os
+import threading
+import weakref
+from collections.abc import Callable
+
+from snapguard._api import ambient
+from snapguard._api.entering import Entry, RunEntry
+from snapguard._engine import context
+from snapguard._engine.opening import Terms
+from snapguard._engine.session import Session
+from snapguard._journal.journal_store import Vault
+from snapguard._model import records as r
+from snapguard._model.errors import SnapguardError
+from snapguard._os import threads as background
+
+log = logging.getLogger("snapguard")
+_POLL = 0.02
+
+
+class _Share:
+    """The first user opens the run, and the last one leaves it."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.users = 0
+        self.session: Session | None = None
+
+
+_shares: "weakref.WeakValueDictionary[tuple[int, str, str], _Share]" = weakref.WeakValueDictionary()
+_finding = threading.Lock()
+
+
+class ConversationEntry(RunEntry):
+    """Parallel tool calls have no common `with` block, so they meet here instead."""
+
+    def __init__(self, run_id: str, vault: Vault, wait: float) -> None:
+        # A conversation can always go on, so it is never known to be completed.
+        terms = Terms(run_id=run_id, classless=True, wait=wait, clean_ending="paused")
+        super().__init__(terms, vault)
+        with _finding:
+            self._share = _shares.setdefault((os.getpid(), vault.location, run_id), _Share())
+
+    def begin(self, near: list[context.Frame], given_up: threading.Event) -> tuple[Session, bool]:
+        share = self._share
+        with share.lock:
+            if share.session is None or not share.session.is_open:
+                session, opened = super().begin(near, given_up)
+                if not opened:
+                    return session, False
+                share.session = session
+            share.users += 1
+            return share.session, True
+
+    def _leave(self, session: Session, opened: bool, ending: r.Left) -> Callable[[], None]:
+        return (lambda: self._give_up(session, ending)) if opened else session.let_go
+
+    def _give_up(self, session: Session, ending: r.Left) -> None:
+        share = self._share
+        with share.lock:
+            if share.users == 1 and _has_calls(session):
+                # A body outlived its timeout. The next turn must join the run, not find it busy.
+                background.in_thread(lambda: self._give_up_later(session, ending), "snapguard-exit")
+                return
+            share.users -= 1
+            if not share.users:
+                share.session = None
+                super()._leave(session, True, ending)()
+
+    def _give_up_later(self, session: Session, ending: r.Left) -> None:
+        never = threading.Event()  # unlike `sleep`, no test freezes it
+        while _has_calls(session):
+            never.wait(_POLL)
+        try:
+            self._give_up(session, ending)
+        except SnapguardError as error:
+            log.error("%s", error)
+
+
+def _has_calls(session: Session) -> bool:
+    return session.is_open and session._holds > 1
+
+
+class AmbientEntry(Entry):
+    """Joins the run that SNAPGUARD_RUN names."""
+
+    def begin(self, near: list[context.Frame], given_up: threading.Event) -> tuple[Session, bool]:
+        session = ambient.frame("The agent").session
+        session.hold()
+        return session, False

@@ -1,0 +1,311 @@
+"""What every framework's integration does: find the run, guard a call, and word the answer."""
+
+import functools
+import math
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any, NamedTuple, TypedDict
+
+from snapguard._api.ambient import current_run
+from snapguard._api.entering import Entry, StoreLike, vault_of
+from snapguard._api.run import Run
+from snapguard._engine import context
+from snapguard._engine.bodies import Body, Ending
+from snapguard._engine.calls import perform
+from snapguard._engine.drivers import ASYNCIO, BLOCKING, Driver, drive, on_loop
+from snapguard._journal.journal import Journal
+from snapguard._journal.journal_store import Vault, check_run_id
+from snapguard._journal.settings import load_settings
+from snapguard._model.errors import NoActiveRun, SnapguardError, UsageError
+from snapguard._model.step import Step
+from snapguard._os import signals
+from snapguard._tools import frameworks
+from snapguard._tools.arguments import Argument
+from snapguard._tools.call import whole_number
+from snapguard._tools.policy import Policy, Rule
+from snapguard.integrations._shared import late as _late
+from snapguard.integrations._shared import messages as _messages
+from snapguard.integrations._shared.briefer import History, next_briefing
+from snapguard.integrations._shared.conversation import AmbientEntry, ConversationEntry
+from snapguard.integrations._shared.invocation import STEPLESS, Invocation
+from snapguard.integrations._shared.model_tools import ModelTool, model_tools
+
+_MCP_CUT_SHORT = (-32000, -32001)  # the connection closed; the request timed out
+
+
+class Setup(TypedDict, total=False):
+    """The keywords that every integration takes."""
+
+    run_id: str | Callable[[Any], Any] | None
+    store: StoreLike
+    wait: float
+    briefing_chars: int
+    model_tools: bool
+    allow_resolve: bool
+
+
+class Reply(NamedTuple):
+    result: Any
+    notice: str = ""  # for the model, beside the result
+
+
+class Refused(Exception):
+    """The call has no result. The message is for the model."""
+
+
+class ReportedError(Exception):
+    """From a body: the framework made `result` out of an error, and it counts as one."""
+
+    def __init__(self, message: str, result: Any) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+class CutShort(TimeoutError):
+    """Tells the guard that its cause is a timeout or a lost connection in a framework's wrapper."""
+
+
+class Guarding:
+    def __init__(self, setup: Setup, conversation: Callable[[Any], Any], how_to_name: str) -> None:
+        """`conversation` finds the framework's id in the `source` that each method is given."""
+        if unknown := setup.keys() - Setup.__annotations__.keys():
+            known = ", ".join(Setup.__annotations__)
+            raise UsageError(f"There is no option {min(unknown)!r}. There are {known}.")
+        for switch in ("model_tools", "allow_resolve"):
+            if type(setup.get(switch, False)) is not bool:
+                raise UsageError(f"{switch} must be True or False.")
+        self._wait = setup.get("wait", 0)
+        if type(self._wait) not in (int, float) or math.isnan(self._wait) or self._wait < 0:
+            raise UsageError("wait must be a number of seconds, 0 or more.")
+        named = setup.get("run_id")
+        self._run_id = named if named is None or callable(named) else check_run_id(named)
+        self._conversation = conversation
+        self._how_to_name = how_to_name
+        self._chars = whole_number(setup.get("briefing_chars", 4000), "briefing_chars", 0)
+        if 0 < self._chars < 200:
+            raise UsageError("briefing_chars must be at least 200, or 0 for no briefing.")
+        self._store = store = setup.get("store")
+        self._settings = store.settings if isinstance(store, Vault) else load_settings()
+        self._policy = Policy(self._settings)
+        offered = model_tools(allow_resolve=setup.get("allow_resolve", False))
+        self.model_tools = offered if setup.get("model_tools", True) else []
+
+    @property
+    def needs_conversation(self) -> bool:
+        return self._run_id is None and not _has_run()
+
+    def _named_run(self, source: Any) -> tuple[str, Vault]:
+        find = self._run_id or self._conversation
+        found = find(source) if callable(find) else find
+        if found is None or found == "":
+            raise NoActiveRun(
+                "The agent has no run, so nothing was done. Start it inside "
+                f"`with snapguard.run(run_id):`, or {self._how_to_name}."
+            )
+        return check_run_id(str(found)), vault_of(self._store)
+
+    def enter(self, source: Any) -> Entry | nullcontext[Run]:
+        if (frame := context.current()) is not None:
+            return nullcontext(frame.session.run)
+        if _has_run():
+            return AmbientEntry()
+        return ConversationEntry(*self._named_run(source), self._wait)
+
+    def briefing(self, source: Any, history: History) -> str | None:
+        """The message to add to the history, if any. Blocks.
+
+        Reading a run that exists takes no ownership and writes nothing. The run is found even with
+        the briefing off, so that an agent without one stops before its first model call.
+        """
+
+        def read(journal: Journal) -> str | None:
+            return next_briefing(journal, history, self._chars) if self._chars else None
+
+        if not _has_run():
+            run_id, vault = self._named_run(source)
+            if (journal := vault.find(run_id)) is not None:
+                try:
+                    return read(journal)
+                finally:
+                    journal.log.close()
+        with self.enter(source) as run:
+            return read(run._journal)
+
+    def rule(self, name: str, function: Any, namespace: str | None = None) -> Rule | None:
+        """None for a tool that guards itself."""
+        guards_itself = Invocation(name, {}, {}, function=function).guards_itself
+        return None if guards_itself else self._policy.rule(name, namespace)
+
+    def skips(self, name: str, function: Any = None) -> bool:
+        rule = self.rule(name, function)
+        return rule is not None and rule.options is None
+
+    def call(
+        self, source: Any, call: Invocation, body: Body, flight: _late.Flight | None = None
+    ) -> Reply:
+        """Raises `Refused`, the tool's own error, or a `SnapguardError` that ends the agent."""
+        with _passed_on(), self.enter(source):
+            ending = drive(self._answer(call, body, BLOCKING, flight))
+        reply: Reply = ending.unwrap()
+        return reply
+
+    async def acall(self, source: Any, call: Invocation, body: Body) -> Reply:
+        with _passed_on():
+            async with self.enter(source):
+                ending = await on_loop(self._answer(call, body, ASYNCIO, None))
+        reply: Reply = ending.unwrap()
+        return reply
+
+    async def _answer(
+        self, call: Invocation, body: Body, driver: Driver, flight: _late.Flight | None
+    ) -> Ending:
+        """A tool's error is returned, because it does not mean that the run has failed."""
+        rule = self.rule(call.name, call.function, call.namespace) or Rule(None, listed=False)
+        if rule.options is not None:
+            call.check_policy(self._policy, rule)
+            if not rule.listed:
+                self._policy.warn_if_absent()
+                self._policy.warn_if_misspelt(call.name)
+        options = call.decorated.options if call.decorated else rule.options
+        if options is not None and options.repeat == "run" and not driver.is_async:
+            key = self._late_key(call)
+            if (answer := _late_answer(call.name, key)) is not None:
+                return answer
+            if flight is not None and not flight.take_off(key):
+                return Ending(error=Refused("The call timed out before it began."))
+        seen: list[Step | SnapguardError] = []
+        token = context.observer.set(seen.append)
+        try:
+            ending = Ending(await self._perform(call, rule, body, driver))
+        except Exception as error:
+            ending = Ending(error=error)
+        except BaseException as error:
+            if flight is not None:
+                flight.ending = Ending(error=error)
+            raise
+        finally:
+            context.observer.reset(token)
+        ending = _worded(ending, seen)
+        if flight is not None:
+            flight.ending = ending
+        if isinstance(ending.error, SnapguardError):
+            raise ending.error
+        return ending
+
+    async def _perform(self, call: Invocation, rule: Rule, body: Body, driver: Driver) -> Any:
+        if rule.options is None:
+            return await signals.aexposed(body) if driver.is_async else signals.exposed(body)
+        if rule.listed:
+            call.check_arguments()
+        else:
+            body = functools.partial(_await_plainly if driver.is_async else _run_plainly, body)
+        tool, bound = call.as_tool(rule.options, self._settings.nesting_limit)
+        return (await perform(_frame(), tool, bound, body, driver)).unwrap()
+
+    def _late_key(self, call: Invocation) -> tuple[Any, ...]:
+        frame, depth = _frame(), self._settings.nesting_limit
+        arguments = Argument(call.values(depth), depth).revealed
+        identity = frame.session.journal.sealer.identify(arguments)
+        return call.namespace, call.name, frame.scope, identity
+
+
+def function_of(tool: ModelTool) -> Callable[..., str]:
+    """A model tool as a blocking function of its arguments, to be called through `Guarding`."""
+
+    def function(whole: dict[str, Any] | None = None, /, **arguments: Any) -> str:
+        return tool.call(current_run(), whole or arguments)
+
+    setattr(function, STEPLESS, True)
+    return function
+
+
+def _has_run() -> bool:
+    return context.current() is not None or bool(os.environ.get("SNAPGUARD_RUN"))
+
+
+def _frame() -> context.Frame:
+    frame = context.current()
+    assert frame is not None
+    return frame
+
+
+@contextmanager
+def _passed_on() -> Iterator[None]:
+    """An agent may be the tool of another, which would turn its failure into text."""
+    try:
+        yield
+    except SnapguardError as error:
+        if observer := context.observer.get():
+            observer(error)
+        raise
+
+
+def _late_answer(tool: str, key: tuple[Any, ...]) -> Ending | None:
+    was_given_up, ending = _late.claim(key)
+    if ending is None:
+        return Ending(error=Refused(_messages.still_running_text(tool))) if was_given_up else None
+    if isinstance(ending.error, (Refused, SnapguardError)):
+        return None  # the guard has its own answer to a call that it stopped
+    notice = _messages.late_notice(tool, ending.error)
+    return (
+        Ending(error=Refused(notice)) if ending.error else Ending(Reply(ending.result[0], notice))
+    )
+
+
+def _worded(ending: Ending, seen: list[Step | SnapguardError]) -> Ending:
+    """`seen` also holds what happened to guarded calls inside this one, even if it was caught."""
+    result, error = ending
+    if isinstance(error, CutShort):
+        error = error.__cause__
+    if isinstance(error, ReportedError):
+        result, error = error.result, None
+    for failure in (error, *seen):
+        if isinstance(failure, SnapguardError) and _messages.is_fatal(failure):
+            return Ending(error=failure)
+    if isinstance(error, SnapguardError):
+        return Ending(error=Refused(_messages.refusal_text(error)))
+    if error is not None:
+        return Ending(error=error)
+    notices = (
+        _messages.reuse_notice(event) if isinstance(event, Step) else _messages.refusal_text(event)
+        for event in seen
+    )
+    return Ending(Reply(result, "\n".join(dict.fromkeys(notices))))
+
+
+def _run_plainly(body: Body) -> Any:
+    with _timeouts_unwrapped():
+        return body()
+
+
+async def _await_plainly(body: Body) -> Any:
+    with _timeouts_unwrapped():
+        return await body()
+
+
+@contextmanager
+def _timeouts_unwrapped() -> Iterator[None]:
+    """An unlisted tool's error is a finished call, unless it only wraps being cut short."""
+    try:
+        yield
+    except Exception as error:
+        if frameworks.is_pause(error) or isinstance(error, TimeoutError):
+            raise
+        if any(map(_is_cut_short, _causes(error))):
+            raise CutShort(str(error)) from error
+        raise
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(10):  # a chain can be a circle
+        if error is not None:
+            yield error
+            error = error.__cause__ or error.__context__
+
+
+def _is_cut_short(error: BaseException) -> bool:
+    names = " ".join(kind.__name__ for kind in type(error).__mro__)
+    if "mcperror" in names.lower().split():
+        return getattr(getattr(error, "error", error), "code", None) in _MCP_CUT_SHORT
+    return "Timeout" in names or "Cancel" in names

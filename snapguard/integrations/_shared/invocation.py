@@ -1,0 +1,108 @@
+"""A model's call of a tool, and the arguments that the guard knows it by."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from snapguard._api.guard import MARK
+from snapguard._model.errors import UsageError
+from snapguard._tools.arguments import Argument
+from snapguard._tools.options import Options
+from snapguard._tools.policy import Policy, Rule, missed_secrets
+from snapguard._tools.tool import Bound, Tool
+from snapguard._values.redact import secrets_of
+from snapguard._values.show import quoted
+
+# On the functions behind the model's own tools, which make no steps.
+STEPLESS = "__snapguard_stepless__"
+
+
+class Invocation(NamedTuple):
+    name: str
+    schema: Mapping[str, Any]  # the JSON Schema that the model was shown
+    given: Mapping[str, Any]  # as the model wrote them, without injected objects
+    validated: Mapping[str, Any] | None = None  # as the body gets them, if the framework converts
+    function: Any = None
+    namespace: str | None = None
+
+    @property
+    def decorated(self) -> Tool | None:
+        tool = getattr(self.function, MARK, None)
+        return tool if isinstance(tool, Tool) else None
+
+    @property
+    def guards_itself(self) -> bool:
+        return self.decorated is not None or hasattr(self.function, STEPLESS)
+
+    @property
+    def _properties(self) -> Mapping[str, Any]:
+        properties = self.schema.get("properties")
+        return properties if isinstance(properties, Mapping) else {}
+
+    def _defaults(self) -> dict[str, Any]:
+        required = self.schema.get("required") or ()
+        return {
+            name: schema.get("default") if isinstance(schema, Mapping) else None
+            for name, schema in self._properties.items()
+            if name not in required or (isinstance(schema, Mapping) and "default" in schema)
+        }
+
+    def values(self, depth: int) -> dict[str, Any]:
+        """Converted values make 4 and "4" one call, and defaults make leaving one out the same."""
+        defaults = self._defaults()
+        if self.validated is None:
+            return defaults | dict(self.given)
+        values = dict(defaults)
+        for name, value in self.validated.items():
+            # A default that the schema cannot show is made anew for each call, like a uuid.
+            is_fresh = name in defaults and "default" not in self._properties[name]
+            if name in self.given or not is_fresh:
+                argument = Argument(value, depth)
+                as_given = argument.opaque or argument.revealed != argument.canonical
+                values[name] = self.given.get(name) if as_given else value
+        return values
+
+    def as_tool(self, options: Options, depth: int) -> tuple[Tool, Bound]:
+        tool = Tool(options)
+        tool.defaults = self._defaults()
+        values = self.values(depth)
+        # As the model wrote it, an argument has lost the types that mark its secrets.
+        converted = (v for k, v in (self.validated or {}).items() if values.get(k, v) is not v)
+        wrapped = secrets_of([Argument(value, depth).wrapped for value in converted])
+        return tool, Bound(values, secrets=(*wrapped, *missed_secrets(options, values, depth)))
+
+    def check_policy(self, policy: Policy, rule: Rule) -> None:
+        """A misspelt argument is the user's to put right, and the model cannot."""
+        known = {*self._properties, *(self.validated or ())}
+        is_closed = self._properties and not self.schema.get("additionalProperties")
+        for option, path in rule.options.argument_names() if rule.options and is_closed else ():
+            # A pattern may redact or ignore an argument that only some of its tools have.
+            is_needed = not rule.by_pattern or option in ("key", "target", "position")
+            if is_needed and not known & {path, path.partition(".")[0]}:
+                raise UsageError(
+                    f"The policy's {option} for the tool {self.name!r} names {path!r}, and its "
+                    f"arguments are: {', '.join(self._properties)}. Correct the settings file."
+                )
+        policy.warn_of_arguments(rule, self.name, {*known, *self.given})
+
+    def check_arguments(self) -> None:
+        """A server reports bad arguments like any other error, which would leave a dirty step.
+
+        Or it converts them, and then 4 and "4" would be two calls with one effect.
+        """
+        if self.validated is not None:
+            return
+        try:
+            import referencing
+            from jsonschema import validators  # type: ignore[import-untyped]
+
+            kind = validators.validator_for(self.schema, validators.Draft202012Validator)
+            # With a registry of its own, it never fetches a schema that a `$ref` names.
+            checker = kind(self.schema, registry=referencing.Registry())
+            problem = next(checker.iter_errors(dict(self.given)), None)
+        except Exception:  # no validator, or a schema that it cannot follow: the tool decides
+            return
+        if problem is not None:
+            raise UsageError(
+                f"{self.name} was not called, because its arguments do not fit at "
+                f"{quoted(problem.json_path)}: {quoted(problem.message)}. Correct them."
+            )

@@ -1,0 +1,53 @@
+"""Blocking calls that go on after their framework has given up on them.
+
+The guard makes a retry wait for such a call and reuse it, except with `repeat="run"`, where it
+would take the retry for a deliberate repeat. So those calls are remembered until one retry has
+been given their outcome.
+"""
+
+import threading
+from collections.abc import Hashable
+from typing import Self
+
+from snapguard._engine.bodies import Ending
+
+_MOST_REMEMBERED = 1000
+_lock = threading.Lock()
+_unclaimed: dict[Hashable, "Flight"] = {}
+
+
+class Flight:
+    """The framework's wait for one call in a thread. The `with` block is that wait."""
+
+    def __init__(self) -> None:
+        self.ending: Ending | None = None
+        self._key: Hashable | None = None
+        self._given_up = False
+
+    def take_off(self, key: Hashable) -> bool:
+        """False if nobody is waiting any more, so that the body should not start."""
+        with _lock:
+            self._key = None if self._given_up else key
+            return not self._given_up
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        with _lock:
+            self._given_up = True
+            was_heard = self.ending is not None and error in (None, self.ending.error)
+            if self._key is not None and not was_heard:
+                _unclaimed[self._key] = self
+                if len(_unclaimed) > _MOST_REMEMBERED:
+                    del _unclaimed[next(iter(_unclaimed))]
+
+
+def claim(key: Hashable) -> tuple[bool, Ending | None]:
+    """Whether such a call was given up on, and how it ended. An ending is handed out once."""
+    with _lock:
+        flight = _unclaimed.get(key)
+        ending = flight.ending if flight else None
+        if ending is not None:
+            del _unclaimed[key]
+        return flight is not None, ending

@@ -1,0 +1,78 @@
+"""What a model is told about a call that did not run, and which errors end the agent instead."""
+
+from snapguard._model import errors
+from snapguard._model.step import Step
+from snapguard._tools.outcomes import keep_error
+from snapguard._values.show import printable, quoted
+
+# Nothing that a model can do puts these right, and no tool can run until someone does.
+_FATAL = (
+    errors.StoreUnavailable,
+    errors.CorruptStore,
+    errors.NewerFormat,
+    errors.KeyUnavailable,
+    errors.RunBusy,
+    errors.NoActiveRun,
+    errors.RunNotFound,
+    errors.RunExists,
+    errors.RunPruned,
+    errors.PinMismatch,
+    errors.SchemaMismatch,
+    errors.ReplayDiverged,
+)
+_ADVICE: dict[type[errors.SnapguardError], str] = {
+    errors.DirtyStep: (
+        "Do not reword the call to get past this. If you cannot check, leave it for a person and "
+        "go on with other work."
+    ),
+    errors.AlreadyDone: "Treat it as done.",
+    errors.AmbiguousCall: "Do not retry. Report this to a person and go on with other work.",
+    errors.OutOfOrder: "Call again with the next position, if it has one.",
+    errors.UnknownTarget: "Use a target exactly as the ledger spells it.",
+    errors.OutsideFence: "Use a path inside the allowed folders.",
+    errors.ToolTimeout: "Check whether it took effect before you call it again.",
+}
+
+
+def is_fatal(error: BaseException) -> bool:
+    """Whether the agent must stop: the store, the key or ownership has failed."""
+    return isinstance(error, _FATAL)
+
+
+def refusal_text(error: errors.SnapguardError) -> str:
+    """For an error that is not fatal: what happened, and what to do next."""
+    advice = next((text for kind, text in _ADVICE.items() if isinstance(error, kind)), "")
+    return f"[snapguard] {type(error).__name__}: {error} {advice}".rstrip()
+
+
+def reuse_notice(step: Step) -> str:
+    """Goes with a recorded result, so that the model does not take it for a new effect."""
+    return (
+        f"[snapguard] {printable(step.tool)} was not run again: step {step.number} has already "
+        "done this, and its recorded result is reused here. Treat it as done and go on."
+    )
+
+
+def still_running_text(tool: str) -> str:
+    return (
+        f"[snapguard] The same call of {printable(tool)} timed out but is still running, so it "
+        "was not run again. Do other work, then make the same call to get its outcome."
+    )
+
+
+def late_notice(tool: str, error: BaseException | None) -> str:
+    """For the first retry of a call that ended after the framework had given up on it."""
+    outcome = "its result is reused here"
+    if error is not None:
+        outcome = f"it raised {quoted(keep_error(error)[0])}"
+    return (
+        f"[snapguard] {printable(tool)} was not run again: the same call went on after it timed "
+        f"out, and {outcome}. Make the call once more only if you want it done a second time."
+    )
+
+
+def missing_extra(extra: str) -> ImportError:
+    return ImportError(
+        f"This integration needs the `{extra}` extra: pip install '.[{extra}]' in a clone of "
+        "snapguard."
+    )

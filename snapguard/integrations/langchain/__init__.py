@@ -1,0 +1,111 @@
+"""LangChain and LangGraph: `create_agent(model, tools, middleware=[SnapguardMiddleware()])`."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable
+from typing import Any, Unpack
+
+from snapguard.integrations._shared.messages import missing_extra
+
+try:
+    from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
+    from langchain_core.messages import HumanMessage, ToolMessage
+    from langchain_core.runnables import RunnableConfig, ensure_config
+    from langchain_core.tools import StructuredTool
+except ImportError as error:
+    raise missing_extra("langchain") from error
+
+from snapguard._model.errors import SnapguardError
+from snapguard.integrations._shared.guarding import Guarding, Setup, function_of
+from snapguard.integrations.langchain._history import briefed, storing
+from snapguard.integrations.langchain._tool import GuardedTool
+
+__all__ = ["SnapguardMiddleware"]
+_MOST_FAILURES = 1000
+
+
+class SnapguardMiddleware(AgentMiddleware[Any, Any, Any]):
+    """Guards every tool and briefs the model when it needs that. Put it last in the list.
+
+    Without a current run, the run is the config's `thread_id`. A function given as `run_id` is
+    passed the `RunnableConfig`.
+    """
+
+    def __init__(self, **setup: Unpack[Setup]) -> None:
+        self._guarding = Guarding(
+            setup, _thread_id, 'pass config={"configurable": {"thread_id": ...}}'
+        )
+        # By thread and call id: other middleware may turn them into messages, and carry on.
+        self._failures: dict[tuple[str, str | None], SnapguardError] = {}
+        self._lock = threading.Lock()
+        self.tools = [
+            _ModelTool(
+                name=tool.name,
+                description=tool.description,
+                args_schema=tool.schema,
+                func=function_of(tool),
+            )
+            for tool in self._guarding.model_tools
+        ]
+
+    def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Any]) -> Any:
+        request, briefing = self._briefed(request)
+        return storing(briefing, handler(request))
+
+    async def awrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[Any], Awaitable[Any]]
+    ) -> Any:
+        request, briefing = await asyncio.to_thread(self._briefed, request)
+        return storing(briefing, await handler(request))
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[Any], Any]) -> Any:
+        return _unknown(request) if request.tool is None else handler(self._guarded(request))
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[Any], Awaitable[Any]]
+    ) -> Any:
+        return _unknown(request) if request.tool is None else await handler(self._guarded(request))
+
+    def _guarded(self, request: ToolCallRequest) -> ToolCallRequest:
+        key = str(_thread_id(request.runtime.config)), request.tool_call["id"]
+
+        def note(failure: SnapguardError | None) -> None:
+            with self._lock:
+                self._failures.pop(key, None)
+                if failure is not None:
+                    self._failures[key] = failure
+                if len(self._failures) > _MOST_FAILURES:
+                    del self._failures[next(iter(self._failures))]
+
+        tool: Any = GuardedTool(request.tool, self._guarding, note, request.state)
+        return request.override(tool=tool)
+
+    def _briefed(self, request: ModelRequest[Any]) -> tuple[ModelRequest[Any], HumanMessage | None]:
+        config = ensure_config()
+        for message in reversed(request.messages):
+            if not isinstance(message, ToolMessage):
+                break
+            if failure := self._failures.pop((str(_thread_id(config)), message.tool_call_id), None):
+                raise failure
+        return briefed(request, lambda history: self._guarding.briefing(config, history))
+
+
+class _ModelTool(StructuredTool):
+    def _to_args_and_kwargs(self, tool_input: Any, tool_call_id: str | None) -> Any:
+        """As keywords, a stray `self` or `config` would collide with LangChain's own."""
+        return (tool_input,), {}
+
+
+def _thread_id(config: RunnableConfig) -> Any:
+    return config.get("configurable", {}).get("thread_id")
+
+
+def _unknown(request: ToolCallRequest) -> ToolMessage:
+    """Passed on, the call could get its tool from later middleware and run unguarded."""
+    call = request.tool_call
+    known = ", ".join(tool.name for tool in request.runtime.tools)
+    text = (
+        f"Error: {call['name']} is not a valid tool, try one of [{known}]. Middleware that "
+        "supplies tools must come before SnapguardMiddleware."
+    )
+    return ToolMessage(text, tool_call_id=call["id"], name=call["name"], status="error")

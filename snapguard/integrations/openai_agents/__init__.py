@@ -1,0 +1,101 @@
+"""OpenAI Agents SDK: `agent = guard_agent(Agent(...))`."""
+
+import weakref
+from collections.abc import Mapping
+from typing import Any, TypeVar, Unpack
+
+from snapguard.integrations._shared.messages import missing_extra
+
+try:
+    from agents import Agent, Handoff, RunContextWrapper, Tool
+except ImportError as error:
+    raise missing_extra("openai-agents") from error
+
+from snapguard._model.errors import UsageError
+from snapguard.integrations._shared.guarding import Guarding, Setup
+from snapguard.integrations.openai_agents._runner import TRANSCRIPT, Transcript
+from snapguard.integrations.openai_agents._tools import Turns, model_tool
+
+__all__ = ["guard_agent"]
+A = TypeVar("A", bound=Agent[Any])
+_GUARDED = "_snapguard_guarded"
+
+
+def guard_agent(agent: A, **setup: Unpack[Setup]) -> A:
+    """Guard every tool of this agent and of those that it reaches, and brief their models.
+
+    It changes the agent and returns it. Without a current run, the run is the `conversation_id` of
+    the context that is passed to `Runner.run`. A function given as `run_id` is passed that context.
+    """
+    if not isinstance(agent, Agent):
+        raise UsageError(f"guard_agent takes an Agent, not a {type(agent).__name__}.")
+    how = "pass Runner.run a context with a conversation_id, or give guard_agent run_id="
+    _Team(Guarding(setup, _conversation_id, how)).enlist(agent, replacing=True)
+    return agent
+
+
+def _conversation_id(context: Any) -> Any:
+    if isinstance(context, Mapping):
+        return context.get("conversation_id")
+    return getattr(context, "conversation_id", None)
+
+
+class _Team:
+    """The agents that one call of `guard_agent` reaches."""
+
+    def __init__(self, guarding: Guarding) -> None:
+        self._guarding = guarding
+        self._model_tools = [model_tool(tool) for tool in guarding.model_tools]
+        self._turns: weakref.WeakKeyDictionary[Any, Turns] = weakref.WeakKeyDictionary()
+        self._transcripts: weakref.WeakKeyDictionary[Any, Transcript] = weakref.WeakKeyDictionary()
+
+    def enlist(self, agent: Any, *, replacing: bool = False) -> None:
+        base = getattr(type(agent), _GUARDED, None)
+        if isinstance(agent, Agent) and (base is None or replacing):
+            # On the class, so that a clone of the agent is guarded too.
+            agent.__class__ = self._guarded_class(base or type(agent))
+            self._enlist_reachable(agent)
+
+    def _enlist_reachable(self, agent: Agent[Any]) -> None:
+        for tool in agent.tools:
+            self.enlist(getattr(tool, "_agent_instance", None))
+        for handoff in agent.handoffs:
+            if not isinstance(handoff, Handoff):
+                self.enlist(handoff)
+                continue
+            if handoff._agent_ref is not None:
+                self.enlist(handoff._agent_ref())
+            elif not hasattr(handoff.on_invoke_handoff, _GUARDED):
+                handoff.on_invoke_handoff = self._enlisting(handoff.on_invoke_handoff)
+
+    def _enlisting(self, choose: Any) -> Any:
+        async def on_invoke_handoff(*args: Any) -> Any:
+            self.enlist(agent := await choose(*args))
+            return agent
+
+        setattr(on_invoke_handoff, _GUARDED, True)
+        return on_invoke_handoff
+
+    def _turns_of(self, run_context: RunContextWrapper[Any]) -> Turns:
+        return self._turns.setdefault(run_context, Turns(self._guarding))
+
+    def _guarded_class(self, base: Any) -> Any:
+        async def get_all_tools(agent: Any, run_context: RunContextWrapper[Any]) -> list[Tool]:
+            self._enlist_reachable(agent)  # handoffs are often added after the agents are made
+            tools = await base.get_all_tools(agent, run_context)
+            # Any tool that is sent takes the place of all those in a stored prompt.
+            if tools or agent.prompt is None:
+                tools = [*tools, *self._model_tools]
+            return [self._turns_of(run_context).guarded(tool, agent) for tool in tools]
+
+        def transcript(agent: Any, run_context: RunContextWrapper[Any]) -> Transcript:
+            new = Transcript(self._guarding, self._turns_of(run_context))
+            return self._transcripts.setdefault(run_context, new)
+
+        members = {
+            "get_all_tools": get_all_tools,
+            TRANSCRIPT: transcript,
+            "__module__": base.__module__,
+            _GUARDED: base,
+        }
+        return type(base.__name__, (base,), members)

@@ -1,0 +1,121 @@
+"""Adding messages to an OpenAI Agents run, and keeping the model's own tools from ending one.
+
+The SDK gives an agent no way to reach the history that it stores, so five of the runner's functions
+are wrapped. For an agent that is not guarded they do what they did.
+"""
+
+import asyncio
+from dataclasses import replace
+from typing import Any
+
+import wrapt
+from agents import InputItem, ItemHelpers, RunState
+from agents.run_internal import run_loop, turn_resolution
+
+from snapguard.integrations._shared.briefer import History
+from snapguard.integrations._shared.guarding import Guarding
+from snapguard.integrations._shared.invocation import STEPLESS
+from snapguard.integrations.openai_agents._tools import Turns
+
+TRANSCRIPT = "_snapguard_transcript"  # a guarded agent's method that finds a run's `Transcript`
+
+
+class Transcript:
+    """What snapguard adds to the history of one `Runner.run`."""
+
+    def __init__(self, guarding: Guarding, turns: Turns) -> None:
+        self._guarding = guarding
+        self._turns = turns
+        self._sent: list[Any] = []
+        self._added: list[Any] = []
+        self._at_server: list[Any] = []  # what a server that keeps the history has had of this run
+
+    async def extend(self, context: Any, items: list[Any]) -> list[Any]:
+        """A request's input, and after it whatever the model needs to be told."""
+        notices = self._turns.notices()
+        history = _history([*self._at_server, *items])
+        briefing = await asyncio.to_thread(self._guarding.briefing, context, history)
+        self._added = [{"role": "user", "content": text} for text in (*notices, briefing) if text]
+        self._sent = [*items, *self._added]
+        return list(self._sent)
+
+    def to_store(self, response: Any, server_keeps_history: bool) -> list[Any]:
+        """The added messages that the runner must store ahead of this response."""
+        if server_keeps_history:
+            self._at_server += [*self._sent, *response.to_input_items()]
+            return []
+        return self._added
+
+
+def _history(items: list[Any]) -> History:
+    history = History()
+    for item in ItemHelpers.input_to_new_input_list(items):
+        fields: dict[str, Any] = dict(item)
+        kind, content = fields.get("type") or "", fields.get("content") or ()
+        if fields.get("role") == "user":
+            parts = [{"text": content}] if isinstance(content, str) else content
+            history.add_user_text("".join(part.get("text", "") for part in parts))
+        elif kind == "compaction":
+            history.add_compaction()
+        elif kind.endswith("_call"):
+            name = fields.get("name") or kind.removesuffix("_call")
+            history.add_call(fields.get("call_id"), name, fields.get("arguments"))
+        elif kind.endswith("_call_output"):
+            history.add_result(fields.get("call_id"))
+    return history
+
+
+async def _filter_input(original: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """After the program's own filter, which may have trimmed a briefing away."""
+    data = await original(*args, **kwargs)
+    if find := getattr(kwargs["agent"], TRANSCRIPT, None):
+        run_context = kwargs["context_wrapper"]
+        return replace(data, input=await find(run_context).extend(run_context.context, data.input))
+    return data
+
+
+async def _take_response(original: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """As the first of a response's items, a message reaches the result, session and saved state."""
+    agent = kwargs["bindings"].public_agent
+    if find := getattr(agent, TRANSCRIPT, None):
+        validated = kwargs["after_invocation_validation"]
+        added = find(kwargs["context_wrapper"]).to_store(
+            kwargs["new_response"], kwargs["server_manages_conversation"]
+        )
+
+        async def with_added(processed: Any) -> Any:
+            if processed is not None:
+                processed.new_items[:0] = [InputItem(agent, item) for item in added]
+            return await validated(processed)
+
+        kwargs = kwargs | {"after_invocation_validation": with_added}
+    return await original(*args, **kwargs)
+
+
+def _stream_items(original: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """The SDK has no event for an input item, and would log a warning."""
+    items, queue = args
+    return original([item for item in items if not isinstance(item, InputItem)], queue)
+
+
+def _merge_items(original: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """Saving a paused run would repeat an item of its last response that has no provider's id."""
+    items = original(*args, **kwargs)
+    return list({getattr(item, "input_id", at): item for at, item in enumerate(items)}.values())
+
+
+async def _check_for_final_output(original: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """The model's own tools end a run only where `stop_at_tool_names` names them."""
+    agent, results, run_context = args
+    if not isinstance(agent.tool_use_behavior, dict):
+        results = [r for r in results if not hasattr(r.tool.on_invoke_tool, STEPLESS)]
+    return await original(agent, results, run_context)
+
+
+wrapt.wrap_function_wrapper(run_loop, "maybe_filter_model_input", _filter_input)
+wrapt.wrap_function_wrapper(run_loop, "get_single_step_result_from_response", _take_response)
+wrapt.wrap_function_wrapper(run_loop, "stream_step_items_to_queue", _stream_items)
+wrapt.wrap_function_wrapper(RunState, "_merge_generated_items_with_processed", _merge_items)
+wrapt.wrap_function_wrapper(
+    turn_resolution, "check_for_final_output_from_tools", _check_for_final_output
+)
