@@ -47,7 +47,7 @@ def work(url, run_ids, calls):
 def measure(cluster, runs, calls, workers):
     """Table bytes, WAL bytes and commits of one run, and the runs finished in a second."""
     url = cluster.new_database()
-    snapguard.connect(url)._vault.backend.prepare()
+    snapguard.connect(url)._journals.backend.prepare()
     shares = [[f"run-{n:032}" for n in range(first, runs, workers)] for first in range(workers)]
     [before] = sql(url, COUNTERS)
     with ProcessPoolExecutor(workers, get_context("spawn")) as pool:

@@ -15,7 +15,7 @@ import tempfile
 import time
 
 import snapguard
-from snapguard._engine import outside as tickets
+from snapguard._engine import outside
 from snapguard._engine.bodies import Ending
 from snapguard._journal.keys import new_key
 from snapguard._os import processes
@@ -32,14 +32,14 @@ RESPONSE = {"stdout": "collected 40 items\n" * 50, "stderr": "", "interrupted": 
 def fill(steps: int) -> None:
     """The same records as hooks write, without a process for each."""
     store = snapguard.connect()
-    journal = store._vault.journal(SESSION, create=True)
-    tool = Tool(Policy(store._vault.settings).rule("Bash").options)
-    holder = tickets.Holder(SESSION, "", processes.describe(os.getpid()))
+    journal = store._journals.journal(SESSION, create=True)
+    tool = Tool(Policy(store._journals.settings).rule("Bash").options)
+    holder = outside.Holder(SESSION, "", processes.describe(os.getpid()))
     for number in range(steps):
         call = Call(journal, tool, Bound({"command": f"pytest tests/test_{number}.py"}))
-        ticket = tickets.Ticket(f"toolu_{number:024}", holder)
-        tickets.begin(call, ticket, time.time())
-        tickets.report(call, ticket, Ending(RESPONSE))
+        ticket = outside.Ticket(f"toolu_{number:024}", holder)
+        outside.begin(call, ticket, time.time())
+        outside.report(call, ticket, Ending(RESPONSE))
     journal.log.close()
 
 

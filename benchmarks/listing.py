@@ -29,11 +29,15 @@ def send(lead):
 
 def fill(store, runs):
     names = [f"listing-{n:06}" for n in range(runs)]
-    present = {listed.run_id for listed in store._vault.backend.listing()}
+    present = {listed.run_id for listed in store._journals.backend.listing()}
     if present - set(names):
         sys.exit(f"{store.location} has other runs. Name an empty store.")
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(store._vault.create, [name for name in names[:-PAGE] if name not in present]))
+        list(
+            pool.map(
+                store._journals.create, [name for name in names[:-PAGE] if name not in present]
+            )
+        )
     for name in names[-PAGE:]:
         if name not in present:
             with snapguard.run(name, store=store):

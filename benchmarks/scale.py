@@ -95,7 +95,7 @@ def bytes_a_call():
     with snapguard.run("disk", store=store, memory=memory()):
         for n in range(2000):
             call(n)
-    return store._vault.backend.size() / 2000
+    return store._journals.backend.size() / 2000
 
 
 def import_ratio():

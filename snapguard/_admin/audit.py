@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from snapguard._journal.chain import Body, Chain
+from snapguard._journal.chain import Chain, Payload
 from snapguard._journal.seal import START, Sealer, Unsealable
 from snapguard._model import records as r
 from snapguard._model.errors import CorruptStore
@@ -14,16 +14,16 @@ from snapguard._stores.protocol import Row, RunLog, Tip
 
 _LARGEST_PAGE, _PAGE_BYTES = 128, 1 << 20
 _decode_head = msgspec.msgpack.Decoder(r.Head).decode
-_decode_body = msgspec.msgpack.Decoder(Body).decode
+_decode_payload = msgspec.msgpack.Decoder(Payload).decode
 _decode_intent = msgspec.msgpack.Decoder(r.Intent).decode
 _decode_outcome = msgspec.msgpack.Decoder(r.Outcome | None).decode
 _decode_snapshot = msgspec.msgpack.Decoder(r.Snapshot).decode
 
 
 class Damage(Exception):
-    def __init__(self, position: int, cause: object) -> None:
+    def __init__(self, seq: int, cause: object) -> None:
         super().__init__(str(cause))
-        self.position = position
+        self.seq = seq
 
 
 class Opened(NamedTuple):
@@ -44,50 +44,50 @@ class Audit:
 
     def feed(self, row: Row) -> Opened:
         """Raises `Damage`."""
-        before, self.tip = self.tip, Tip(row.position, row.tag if type(row.tag) is bytes else b"")
+        before, self.tip = self.tip, Tip(row.seq, row.tag if type(row.tag) is bytes else b"")
         whole, self._whole = self._whole, False
-        if row.position != before.position + 1:
-            raise Damage(before.position + 1, "it is missing")
+        if row.seq != before.seq + 1:
+            raise Damage(before.seq + 1, "it is missing")
         try:
             opened = self._open(row, before.tag)
             if whole:
                 self._follow(opened)
         except (Unsealable, msgspec.DecodeError) as error:
-            raise Damage(row.position, error) from None
+            raise Damage(row.seq, error) from None
         self._whole = whole
         return opened
 
     def finish(self, end: Tip) -> None:
         if self.tip != end or self.tip == START:
-            raise Damage(self.tip.position + 1, "it is missing")
+            raise Damage(self.tip.seq + 1, "it is missing")
 
     def _open(self, row: Row, previous_tag: bytes) -> Opened:
         sealer = self._sealer
-        head = _decode_head(sealer.open_head(row.position, previous_tag, row.tag, row.head))
-        if not head.has_body:
-            if row.body != b"":
+        head = _decode_head(sealer.open_head(row.seq, previous_tag, row.tag, row.head))
+        if not head.has_payload:
+            if row.payload != b"":
                 raise Unsealable("it has a body that was not sealed with it")
             return Opened(row, head, None, {})
-        body = _decode_body(sealer.open_body(row.position, row.tag, row.body))
-        if tuple(map(sealer.digest, body.blobs)) != head.blobs:
+        payload = _decode_payload(sealer.open_payload(row.seq, row.tag, row.payload))
+        if tuple(map(sealer.digest, payload.blobs)) != head.blobs:
             raise Unsealable("a blob in it does not match its hash")
         decode = _decode_intent if isinstance(head.record, r.Began) else _decode_outcome
-        blobs = dict(zip(head.blobs, body.blobs, strict=True))
-        return Opened(row, head, decode(body.detail), blobs)
+        blobs = dict(zip(head.blobs, payload.blobs, strict=True))
+        return Opened(row, head, decode(payload.detail), blobs)
 
     def _follow(self, opened: Opened) -> None:
-        position, record = opened.row.position, opened.head.record
+        seq, record = opened.row.seq, opened.head.record
         try:
-            self.state.apply(position, opened.head)
+            self.state.apply(seq, opened.head)
         except KeyError:
-            raise Damage(position, "it refers to a step or target that is not there") from None
+            raise Damage(seq, "it refers to a step or target that is not there") from None
         wanted = [value.blob for value in values_of(opened.detail)]
         wanted.append(memory := getattr(record, "memory", None))
         if memory in opened.blobs:
             parts = _decode_snapshot(opened.blobs[memory]).fields.values()
             wanted += [part[0] for part in parts if isinstance(part, tuple)]
         if any(digest is not None and digest not in self.state.blobs for digest in wanted):
-            raise Damage(position, "a value that it refers to is missing")
+            raise Damage(seq, "a value that it refers to is missing")
 
 
 def values_of(detail: r.Intent | r.Outcome | None) -> list[r.Value]:
@@ -109,7 +109,7 @@ def stream(log: RunLog, last: int) -> Iterator[Row]:
             continue
         yield from rows
         first += count
-        size = sum(len(row.body) for row in rows if type(row.body) is bytes)
+        size = sum(len(row.payload) for row in rows if type(row.payload) is bytes)
         count = min(count * 2, _LARGEST_PAGE) if size < _PAGE_BYTES else max(count // 2, 1)
 
 
@@ -117,7 +117,7 @@ def verified(chain: Chain) -> Iterator[Opened]:
     """The records that `chain` has read so far, in full. Raises `CorruptStore`."""
     audit, end = Audit(chain.sealer), chain.tip
     try:
-        yield from map(audit.feed, stream(chain.log, end.position))
+        yield from map(audit.feed, stream(chain.log, end.seq))
         audit.finish(end)
     except Damage as damage:
-        raise chain.damaged(damage.position, damage) from None
+        raise chain.damaged(damage.seq, damage) from None

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from snapguard._admin.audit import Audit, Damage, stream
 from snapguard._admin.survey import Problem, Progress, each_run, noting, open_without_key, opened
 from snapguard._journal.journal import Journal
-from snapguard._journal.journal_store import Vault, check_run_id
+from snapguard._journal.journal_store import JournalStore, check_run_id
 
 _MOST_NAMED = 20  # damaged records of one run
 
@@ -30,45 +30,47 @@ class CheckReport(Struct, kw_only=True):
         return self.ok
 
 
-def check(vault: Vault, only: str | None = None, progress: Progress | None = None) -> CheckReport:
+def check(
+    journals: JournalStore, only: str | None = None, progress: Progress | None = None
+) -> CheckReport:
     report = CheckReport()
     problems: list[Problem] = []
     if only is not None:
         # A run that is absent or pruned is the caller's mistake, not a finding.
-        open_without_key(vault, check_run_id(only)).close()
-    for run_id in each_run(vault, progress) if only is None else [only]:
-        with noting(problems, vault, run_id), opened(vault, run_id) as journal:
+        open_without_key(journals, check_run_id(only)).close()
+    for run_id in each_run(journals, progress) if only is None else [only]:
+        with noting(problems, journals, run_id), opened(journals, run_id) as journal:
             audit = Audit(journal.sealer)
             found = list(islice(_damage(journal, audit, progress if only else None), _MOST_NAMED))
             if found:
                 # This raises if the records are missing because the run was pruned meanwhile.
-                open_without_key(vault, run_id).close()
+                open_without_key(journals, run_id).close()
                 problems += [_describe(journal, damage) for damage in found]
             else:
                 report.runs += 1
-                report.records += audit.tip.position
+                report.records += audit.tip.seq
     report.damage = [problem for problem in problems if problem.kind == "damaged"]
     report.unchecked = [problem for problem in problems if problem.kind != "damaged"]
-    report.leftovers = vault.backend.leftovers() if only is None else []
+    report.leftovers = journals.backend.leftovers() if only is None else []
     return report
 
 
 def _damage(journal: Journal, audit: Audit, progress: Progress | None) -> Iterator[Damage]:
     end = journal.log.end()
     try:
-        for row in stream(journal.log, end.position):
+        for row in stream(journal.log, end.seq):
             try:
                 audit.feed(row)
             except Damage as damage:
                 yield damage
             if progress is not None:
-                progress(row.position, end.position)
+                progress(row.seq, end.seq)
         audit.finish(end)
     except Damage as damage:
         yield damage
 
 
 def _describe(journal: Journal, damage: Damage) -> Problem:
-    place = f"at record {damage.position} in {journal.where}"
+    place = f"at record {damage.seq} in {journal.where}"
     message = f"Run {journal.run_id!r} is damaged {place}: {damage}."
-    return Problem(run_id=journal.run_id, kind="damaged", message=message, position=damage.position)
+    return Problem(run_id=journal.run_id, kind="damaged", message=message, position=damage.seq)

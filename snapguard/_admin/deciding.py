@@ -3,18 +3,18 @@
 import json
 from typing import Any
 
-from snapguard._api.entering import RunEntry
+from snapguard._api.entering import NamedRunBlock
 from snapguard._engine.opening import Terms
 from snapguard._journal.journal import Journal
-from snapguard._journal.journal_store import Vault
+from snapguard._journal.journal_store import JournalStore
 from snapguard._model.errors import UsageError
 from snapguard._views.steps import StepDetail
 
 
-def owning(vault: Vault, run_id: str) -> RunEntry:
+def owning(journals: JournalStore, run_id: str) -> NamedRunBlock:
     """Enter an existing run without its memory class, and leave it paused."""
     terms = Terms(run_id=run_id, classless=True, resume="must", clean_ending="paused")
-    return RunEntry(terms, vault)
+    return NamedRunBlock(terms, journals)
 
 
 def parsed_result(text: str, example: str) -> Any:

@@ -33,10 +33,10 @@ _TEXT_FIELDS = {"error", "last_error", "note", "reason", "hint", "template", "er
 
 def write_fixture(journal: Journal, path: Path, progress: Progress | None) -> None:
     writer, records = _Writer(journal), []
-    total = 2 * journal.tip.position
+    total = 2 * journal.tip.seq
     # Twice, because a value may be recognised as a credential only later in the run.
     for done, opened in enumerate(_twice(journal), 1):
-        if done <= journal.tip.position:
+        if done <= journal.tip.seq:
             writer.learn(opened)
         else:
             records.append(writer.record(opened))
@@ -94,7 +94,7 @@ def _lines(document: dict[str, Any]) -> Iterator[str]:
 
 class _Writer:
     def __init__(self, journal: Journal) -> None:
-        self.snapshots: list[f.Snapshot] = []
+        self.snapshots: list[f.KeptSnapshot] = []
         self.shared: list[Any] = []
         self.doubtful: list[int] = []
         self._journal = journal
@@ -235,16 +235,18 @@ class _Writer:
     def _content(self, value: r.Value) -> bytes | None:
         return self._blobs[value.blob] if value.blob else value.inline
 
-    def _kept(self, name: str, value: r.Value) -> f.Kept:
+    def _kept(self, name: str, value: r.Value) -> f.KeptValue:
         lost = value.lost and self._scrubber.text(value.lost)
         if (stored := self._content(value)) is None:
-            return f.Kept(lost=lost)
+            return f.KeptValue(lost=lost)
         if value.blob is None:
-            return f.Kept(f.to_json(self._scrubber.value(name, stored, value.shown)), lost=lost)
+            return f.KeptValue(
+                f.to_json(self._scrubber.value(name, stored, value.shown)), lost=lost
+            )
         if (known_as := (name, value.blob, value.shown)) not in self._shared_at:
             self._shared_at[known_as] = len(self.shared)
             self.shared.append(f.to_json(self._scrubber.value(name, stored, value.shown)))
-        return f.Kept(shared=self._shared_at[known_as], lost=lost)
+        return f.KeptValue(shared=self._shared_at[known_as], lost=lost)
 
     def _memory(self, digest: bytes) -> tuple[r.Snapshot, dict[str, r.Value]]:
         snapshot = msgspec.msgpack.decode(self._blobs[digest], type=r.Snapshot)
@@ -258,5 +260,7 @@ class _Writer:
             snapshot, values = self._memory(digest)
             fields = {name: self._kept(name, value) for name, value in values.items()}
             self._snapshot_at[digest] = len(self.snapshots)
-            self.snapshots.append(f.Snapshot(snapshot.schema_version, snapshot.class_name, fields))
+            self.snapshots.append(
+                f.KeptSnapshot(snapshot.schema_version, snapshot.class_name, fields)
+            )
         return self._snapshot_at[digest]

@@ -6,7 +6,7 @@ from functools import partial
 
 from msgspec import Struct
 
-from snapguard._journal.journal_store import Vault
+from snapguard._journal.journal_store import JournalStore
 from snapguard._journal.stored import moment
 from snapguard._model import errors
 from snapguard._stores.protocol import Listing
@@ -29,7 +29,7 @@ class RunPage(Struct, frozen=True, kw_only=True):
 
 
 def list_runs(
-    vault: Vault,
+    journals: JournalStore,
     *,
     limit: int | None = None,
     offset: int = 0,
@@ -47,12 +47,14 @@ def list_runs(
     if offset < 0 or (limit is not None and limit < 0):
         raise errors.UsageError("limit and offset cannot be negative.")
     wanted = (search or "").casefold()
-    found = [one for one in vault.backend.listing() if wanted in one.run_id.casefold()]
-    found.sort(key=lambda one: (attention_first and _calm(vault, one), -one.updated_at, one.run_id))
+    found = [one for one in journals.backend.listing() if wanted in one.run_id.casefold()]
+    found.sort(
+        key=lambda one: (attention_first and _calm(journals, one), -one.updated_at, one.run_id)
+    )
     page = found[offset : None if limit is None else offset + limit]
     runs = []
     for listed in page:
-        runs.append(_described(vault, listed, look or partial(_opened, vault)))
+        runs.append(_described(journals, listed, look or partial(_opened, journals)))
         if report is not None:
             report(len(runs), len(page))
     if attention_first:
@@ -60,14 +62,14 @@ def list_runs(
     return RunPage(runs=runs, total=len(found), offset=offset)
 
 
-def _calm(vault: Vault, listed: Listing) -> int:
+def _calm(journals: JournalStore, listed: Listing) -> int:
     if listed.summary.dirty or listed.summary.blocked or not listed.updated_at:
         return 0
     if not listed.summary.entered:
         return 3
     # A killed process publishes nothing, so the step that it left dirty is in no summary.
     try:
-        if (log := vault.backend.open(listed.run_id)) is None:
+        if (log := journals.backend.open(listed.run_id)) is None:
             return 3
         with closing(log):
             return 1 if log.holder() is None else 2
@@ -80,35 +82,41 @@ def status_for(error: errors.SnapguardError) -> str:
     return _STATUS_FOR.get(type(error), "unreadable")
 
 
-def _opened(vault: Vault, run_id: str) -> RunOverview:
-    journal = vault.journal(run_id)
+def _opened(journals: JournalStore, run_id: str) -> RunOverview:
+    journal = journals.journal(run_id)
     with closing(journal.log):
         journal.read(lambda state: journal.verify_latest())
         return overview(journal)
 
 
-def _described(vault: Vault, listed: Listing, look: Callable[[str], RunOverview]) -> RunOverview:
+def _described(
+    journals: JournalStore, listed: Listing, look: Callable[[str], RunOverview]
+) -> RunOverview:
     try:
         return look(listed.run_id)
     except errors.SnapguardError as error:
         return RunOverview(
             id=listed.run_id,
             status=status_for(error),
-            where=vault.backend.where(listed.run_id),
+            where=journals.backend.where(listed.run_id),
             updated_at=moment(listed.updated_at) if listed.updated_at else None,
             needs_attention=True,
             problem=str(error),
         )
 
 
-def store_stats(vault: Vault, run_id: str | None = None, report: Report | None = None) -> Stats:
+def store_stats(
+    journals: JournalStore, run_id: str | None = None, report: Report | None = None
+) -> Stats:
     """Of one run, or of every run that can be read."""
-    listed = sorted(vault.backend.listing(), key=lambda one: one.updated_at) if not run_id else []
+    listed = (
+        sorted(journals.backend.listing(), key=lambda one: one.updated_at) if not run_id else []
+    )
     run_ids = [one.run_id for one in listed] if run_id is None else [run_id]
     collector, unreadable = Collector(), {}
     for done, name in enumerate(run_ids, 1):
         try:
-            journal = vault.journal(name)
+            journal = journals.journal(name)
             with closing(journal.log):
                 collector.add(journal)
         except errors.SnapguardError as error:

@@ -12,7 +12,7 @@ from snapguard._admin import output, runfile
 from snapguard._admin.audit import verified
 from snapguard._admin.survey import Problem, Progress, each_run, noting, opened
 from snapguard._journal.journal import Journal
-from snapguard._journal.journal_store import Vault, check_run_id
+from snapguard._journal.journal_store import JournalStore, check_run_id
 from snapguard._model.errors import CorruptStore, RunNotFound, StoreUnavailable, UsageError
 from snapguard._model.state import RunState, RunStatus
 from snapguard._os import files, processes
@@ -43,29 +43,32 @@ class PruneReport(Struct, kw_only=True):
 
 
 def prune(
-    vault: Vault, dry_run: bool, archive: output.FilePath | None, progress: Progress | None
+    journals: JournalStore,
+    dry_run: bool,
+    archive: output.FilePath | None,
+    progress: Progress | None,
 ) -> PruneReport:
     folder = None if archive is None else output.as_path(archive)
     if folder is not None and folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is not a folder, so archives cannot be put in it.")
-    if folder is not None and vault.backend.embedded:
-        root = output.as_path(vault.location)
+    if folder is not None and journals.backend.embedded:
+        root = output.as_path(journals.location)
         if any(folder.is_relative_to(root / part) for part in ("runs", "scratch")):
             raise UsageError(
                 f"prune removes things from {folder}, so archives cannot be put in it."
             )
     report = PruneReport()
     # First, because on a full disk this makes room for the tombstones.
-    report.leftovers = vault.backend.leftovers(remove=not dry_run)
-    for run_id in each_run(vault, progress):
-        vault.keyring()  # having no key at all is an error, not a store full of skipped runs
-        with noting(report.skipped, vault, run_id), opened(vault, run_id) as journal:
-            outcome = _prune_one(vault, journal, dry_run, folder)
+    report.leftovers = journals.backend.leftovers(remove=not dry_run)
+    for run_id in each_run(journals, progress):
+        journals.keyring()  # having no key at all is an error, not a store full of skipped runs
+        with noting(report.skipped, journals, run_id), opened(journals, run_id) as journal:
+            outcome = _prune_one(journals, journal, dry_run, folder)
             if isinstance(outcome, Removed):
                 report.removed.append(outcome)
             else:
                 report.kept[run_id] = outcome
-    free = vault.backend.free_space()
+    free = journals.backend.free_space()
     if report.skipped and free is not None and free < _ROOM_TO_WORK:
         log.warning(
             "The disk is too full even to open a run. Free %d KiB outside the store, and prune "
@@ -75,17 +78,17 @@ def prune(
     return report
 
 
-def forget(vault: Vault, run_id: str, dry_run: bool = False) -> None:
-    backend, run_id = vault.backend, check_run_id(run_id)
+def forget(journals: JournalStore, run_id: str, dry_run: bool = False) -> None:
+    backend, run_id = journals.backend, check_run_id(run_id)
     if not (run_id in backend.tombstones() if dry_run else backend.forget(run_id)):
         raise RunNotFound(
-            f"Run {run_id!r} has no tombstone in {vault.location}. Only a pruned run can be "
+            f"Run {run_id!r} has no tombstone in {journals.location}. Only a pruned run can be "
             "forgotten; check the id and the store."
         )
 
 
 def _prune_one(
-    vault: Vault, journal: Journal, dry_run: bool, folder: Path | None
+    journals: JournalStore, journal: Journal, dry_run: bool, folder: Path | None
 ) -> Removed | Reason:
     until, now = kept_until(journal), time.time()
     if isinstance(until, str):
@@ -104,7 +107,7 @@ def _prune_one(
         archive=str(path) if path else None,
     )
     deque(verified(journal), maxlen=0)
-    return removed if dry_run else _remove(vault, journal, path, now) or removed
+    return removed if dry_run else _remove(journals, journal, path, now) or removed
 
 
 def kept_until(journal: Journal) -> float | Reason:
@@ -124,15 +127,17 @@ def kept_until(journal: Journal) -> float | Reason:
     return journal.read(look)
 
 
-def _remove(vault: Vault, journal: Journal, archive: Path | None, now: float) -> Reason | None:
+def _remove(
+    journals: JournalStore, journal: Journal, archive: Path | None, now: float
+) -> Reason | None:
     """Ownership keeps agents out, and `after` notices whatever was written since the decision."""
     owner = processes.new_owner()
     try:
         if not journal.log.acquire(owner):
             return "live"
         if archive is not None:
-            _archive(vault, journal, archive, now)
-        if journal.log.bury(after=journal.tip, at=now):
+            _archive(journals, journal, archive, now)
+        if journal.log.replace_with_tombstone(after=journal.tip, at=now):
             return None
         if archive is not None:
             archive.unlink(missing_ok=True)
@@ -142,13 +147,13 @@ def _remove(vault: Vault, journal: Journal, archive: Path | None, now: float) ->
         journal.log.release()
 
 
-def _archive(vault: Vault, journal: Journal, path: Path, now: float) -> None:
+def _archive(journals: JournalStore, journal: Journal, path: Path, now: float) -> None:
     try:
         files.make_folder(path.parent)
         output.remove_drafts(path)
-        runfile.write(journal, vault.keyring(), path, pruned_at=now)
+        runfile.write(journal, journals.keyring(), path, pruned_at=now)
         with reading(path) as file:
-            runfile.Reader(file, path, vault.keyring()).verify()
+            runfile.Reader(file, path, journals.keyring()).verify()
     except (OSError, UsageError, CorruptStore) as error:
         raise StoreUnavailable(
             f"Run {journal.run_id!r} was kept because it could not be archived: {error}"

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct, field
 
 from snapguard._admin.survey import Problem, Progress, each_run, noting, open_without_key
-from snapguard._journal.journal_store import Vault
+from snapguard._journal.journal_store import JournalStore
 from snapguard._journal.keys import Keyring, MasterKey, new_key
 from snapguard._journal.settings import decode_text
 from snapguard._model.errors import KeyUnavailable, StoreUnavailable, UsageError
@@ -47,14 +47,14 @@ class Retirement(Struct, frozen=True, kw_only=True):
     skipped: list[Problem]
 
 
-def list_keys(vault: Vault, progress: Progress | None = None) -> KeyReport:
+def list_keys(journals: JournalStore, progress: Progress | None = None) -> KeyReport:
     counts: Counter[str] = Counter()
     skipped: list[Problem] = []
-    for run_id in each_run(vault, progress):
-        with noting(skipped, vault, run_id), closing(open_without_key(vault, run_id)) as log:
+    for run_id in each_run(journals, progress):
+        with noting(skipped, journals, run_id), closing(open_without_key(journals, run_id)) as log:
             counts[log.header().key_id] += 1
     try:
-        keyring = vault.keyring()
+        keyring = journals.keyring()
         source, have = keyring.source, [key.id for key in keyring.keys]
     except KeyUnavailable:
         # Whoever has lost the keys most needs to see which ones the runs want.
@@ -66,21 +66,21 @@ def list_keys(vault: Vault, progress: Progress | None = None) -> KeyReport:
     return KeyReport(source=source, keys=keys, skipped=skipped)
 
 
-def rotate(vault: Vault, progress: Progress | None = None) -> Rotation:
+def rotate(journals: JournalStore, progress: Progress | None = None) -> Rotation:
     """A key is made only when no run waits for the current one, so a rerun finishes the job."""
-    keyring = vault.keyring()
-    path = None if keyring.managed_file is None or _is_under_way(vault) else keyring.managed_file
+    keyring = journals.keyring()
+    path = None if keyring.managed_file is None or _is_under_way(journals) else keyring.managed_file
     if path is not None:
         with _editing(path) as (real, text):
             files.replace_file(real, f"{new_key()}\n{text}".encode())
-    first = vault.keyring().keys[0]
+    first = journals.keyring().keys[0]
     rotation = Rotation(key_id=first.id, made_key=path is not None, source=keyring.source)
     # Each further pass catches the runs that were made under the old key during the last.
     for _ in range(_MOST_PASSES):
         before, rotation.skipped = rotation.rewrapped, []
-        for run_id in each_run(vault, progress):
-            with noting(rotation.skipped, vault, run_id):
-                rotation.rewrapped += _rewrap(vault, run_id)
+        for run_id in each_run(journals, progress):
+            with noting(rotation.skipped, journals, run_id):
+                rotation.rewrapped += _rewrap(journals, run_id)
         if rotation.rewrapped == before:
             return rotation
     raise StoreUnavailable(
@@ -93,9 +93,9 @@ def _retired_file(key_file: Path) -> Path:
     return key_file.with_name(f"{key_file.name}.retired")
 
 
-def _with_retired(vault: Vault) -> Keyring:
+def _with_retired(journals: JournalStore) -> Keyring:
     """Folder stores share the key file, so one may have been missed when a key was retired."""
-    keyring = vault.keyring()
+    keyring = journals.keyring()
     if keyring.managed_file is not None:
         with suppress(OSError, UnicodeError, KeyUnavailable):
             text = decode_text(_retired_file(keyring.managed_file).read_bytes())
@@ -104,21 +104,21 @@ def _with_retired(vault: Vault) -> Keyring:
     return keyring
 
 
-def _is_under_way(vault: Vault) -> bool:
-    keyring = _with_retired(vault)
-    for run_id in each_run(vault):
-        with noting([], vault, run_id), closing(open_without_key(vault, run_id)) as log:
+def _is_under_way(journals: JournalStore) -> bool:
+    keyring = _with_retired(journals)
+    for run_id in each_run(journals):
+        with noting([], journals, run_id), closing(open_without_key(journals, run_id)) as log:
             keyring.unwrap(run_id, header := log.header())
             if header.key_id != keyring.keys[0].id:
                 return True
     return False
 
 
-def _rewrap(vault: Vault, run_id: str) -> bool:
-    with closing(open_without_key(vault, run_id)) as log:
+def _rewrap(journals: JournalStore, run_id: str) -> bool:
+    with closing(open_without_key(journals, run_id)) as log:
         for _ in range(_MOST_PASSES):
             # The keys are read after the header, so a rotation beside this one is never undone.
-            header, keyring = log.header(), _with_retired(vault)
+            header, keyring = log.header(), _with_retired(journals)
             data_key, first = keyring.unwrap(run_id, header), keyring.keys[0]
             if header.key_id == first.id:
                 return False
@@ -127,16 +127,18 @@ def _rewrap(vault: Vault, run_id: str) -> bool:
     raise StoreUnavailable(f"The key of run {run_id!r} keeps changing. Rotate again.")
 
 
-def retire(vault: Vault, key_id: str | None, progress: Progress | None = None) -> Retirement:
-    keyring = vault.keyring()
+def retire(
+    journals: JournalStore, key_id: str | None, progress: Progress | None = None
+) -> Retirement:
+    keyring = journals.keyring()
     chosen = _choose(keyring, key_id)
     ids = list(dict.fromkeys(key.id for key in chosen))
-    usage = list_keys(vault, progress)
+    usage = list_keys(journals, progress)
     for use in usage.keys:
         if use.id in ids and use.runs:
             raise UsageError(
                 f"Key {use.id} is still in use: it wraps {use.runs} of the runs in "
-                f"{vault.location}. Run `snapguard keys rotate` first."
+                f"{journals.location}. Run `snapguard keys rotate` first."
             )
     for problem in usage.skipped:
         if problem.kind == "unavailable":

@@ -61,9 +61,9 @@ def write(
     with output.writing(path, lambda opening: opening.startswith(same_run)) as file:
         file.write(preamble + bytes(_SEALED_MANIFEST))
         for row, *_ in verified(journal):
-            file.writelines((_FRAME.pack(len(row.head), len(row.body), row.tag), *row[2:]))
+            file.writelines((_FRAME.pack(len(row.head), len(row.payload), row.tag), *row[2:]))
             if progress is not None:
-                progress(row.position, end.position)
+                progress(row.seq, end.seq)
         manifest = _MANIFEST.pack(file.tell(), *end, was_live, pruned_at)
         file.seek(len(preamble))
         file.write(encrypt(cipher, manifest, preamble))
@@ -124,19 +124,19 @@ class Reader:
         """Each row once it is verified. The end is verified after the last."""
         self._file.seek(self._first_row)
         try:
-            for position in range(1, self.end.position + 1):
-                head_size, body_size, tag = _FRAME.unpack(self._take(_FRAME.size))
-                if head_size + body_size > min(LARGEST_RECORD, self._size - self._file.tell()):
-                    raise Damage(position, "it is larger than a record of this file can be")
-                row = Row(position, tag, self._take(head_size), self._take(body_size))
+            for seq in range(1, self.end.seq + 1):
+                head_size, payload_size, tag = _FRAME.unpack(self._take(_FRAME.size))
+                if head_size + payload_size > min(LARGEST_RECORD, self._size - self._file.tell()):
+                    raise Damage(seq, "it is larger than a record of this file can be")
+                row = Row(seq, tag, self._take(head_size), self._take(payload_size))
                 yield audit.feed(row).row
             audit.finish(self.end)
         except Damage as damage:
-            raise self._refusal(f"at record {damage.position}, {damage}") from None
+            raise self._refusal(f"at record {damage.seq}, {damage}") from None
 
     def verify(self, progress: Progress | None = None) -> Audit:
         audit = Audit(self.sealer)
         for row in self.rows(audit):
             if progress is not None:
-                progress(row.position, self.end.position)
+                progress(row.seq, self.end.seq)
         return audit

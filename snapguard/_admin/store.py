@@ -6,9 +6,9 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from snapguard._api.entering import Connection, StoreLike, vault_of
+from snapguard._api.entering import Connection, StoreLike, journals_of
 from snapguard._api.handles import Operator, RunView
-from snapguard._journal.journal_store import Vault
+from snapguard._journal.journal_store import JournalStore
 from snapguard._journal.keys import new_key
 
 if TYPE_CHECKING:
@@ -35,15 +35,15 @@ class Store(Connection):
     @property
     def location(self) -> str:
         """The folder, or the URL without its password."""
-        return self._vault.location
+        return self._journals.location
 
     def inspect(self, run_id: str) -> RunView:
         """Read a run without owning it, also while it is live."""
-        return inspect(run_id, self._vault)
+        return inspect(run_id, self._journals)
 
     def operate(self, run_id: str, *, create: bool = False) -> Operator:
         """Settle steps and edit the ledger without owning the run, also while it is live."""
-        journal = self._vault.journal(run_id, create=create)
+        journal = self._journals.journal(run_id, create=create)
         journal.read(lambda state: None)
         return Operator(journal)
 
@@ -51,7 +51,7 @@ class Store(Connection):
         """Every run, the most recent first, with those that cannot be read marked so."""
         from snapguard._admin.listing import list_runs
 
-        return list_runs(self._vault, report=progress).runs
+        return list_runs(self._journals, report=progress).runs
 
     def diff(
         self, run_id: str, a: int | None, b: int | None, *, other_run: str | None = None
@@ -60,23 +60,23 @@ class Store(Connection):
         from snapguard._admin.survey import opened
         from snapguard._views.diff import diff
 
-        with opened(self._vault, run_id) as journal:
+        with opened(self._journals, run_id) as journal:
             if other_run is None:
                 return diff(journal, a, b)
-            with opened(self._vault, other_run) as other:
+            with opened(self._journals, other_run) as other:
                 return diff(journal, a, b, other)
 
     def stats(self, run_id: str | None = None, *, progress: Progress | None = None) -> Stats:
         """Calls, times and snapshot sizes for each tool, in one run or in all."""
         from snapguard._admin.listing import store_stats
 
-        return store_stats(self._vault, run_id, progress)
+        return store_stats(self._journals, run_id, progress)
 
     def check(self, run_id: str | None = None, *, progress: Progress | None = None) -> CheckReport:
         """Authenticate every record and blob, of one run or of all."""
         from snapguard._admin.check import check
 
-        return check(self._vault, run_id, progress)
+        return check(self._journals, run_id, progress)
 
     def prune(
         self,
@@ -88,13 +88,13 @@ class Store(Connection):
         """Replace old runs with tombstones, first exporting them into the `archive` folder."""
         from snapguard._admin.retention import prune
 
-        return prune(self._vault, dry_run, archive, progress)
+        return prune(self._journals, dry_run, archive, progress)
 
     def forget(self, run_id: str) -> None:
         """Clear a pruned run's tombstone. Entering its id then does everything again."""
         from snapguard._admin.retention import forget
 
-        forget(self._vault, run_id)
+        forget(self._journals, run_id)
 
     def hold(self, run_id: str, *, release: bool = False) -> None:
         """Keep a run from being pruned, or stop keeping it."""
@@ -112,7 +112,7 @@ class Store(Connection):
         """Write a run to one encrypted file, or to a redacted `fixture` for `replay`."""
         from snapguard._admin.transfer import export_run
 
-        return export_run(self._vault, run_id, file, fixture, progress)
+        return export_run(self._journals, run_id, file, fixture, progress)
 
     def import_run(
         self, file: FilePath, *, restore: bool = False, progress: Progress | None = None
@@ -120,7 +120,7 @@ class Store(Connection):
         """Add an exported run. With `restore`, a pruned run's archive replaces its tombstone."""
         from snapguard._admin.transfer import import_run
 
-        return import_run(self._vault, file, restore, progress)
+        return import_run(self._journals, file, restore, progress)
 
     @staticmethod
     def new_key() -> str:
@@ -131,13 +131,13 @@ class Store(Connection):
         """Which key wraps how many runs."""
         from snapguard._admin.rotation import list_keys
 
-        return list_keys(self._vault, progress)
+        return list_keys(self._journals, progress)
 
     def rotate_keys(self, *, progress: Progress | None = None) -> Rotation:
         """Rewrap every run under the first key, making a new one if snapguard manages the keys."""
         from snapguard._admin.rotation import rotate
 
-        return rotate(self._vault, progress)
+        return rotate(self._journals, progress)
 
     def retire_key(
         self, key_id: str | None = None, *, progress: Progress | None = None
@@ -145,7 +145,7 @@ class Store(Connection):
         """Set aside a key that wraps no run here: by default, all but the first."""
         from snapguard._admin.rotation import retire
 
-        return retire(self._vault, key_id, progress)
+        return retire(self._journals, key_id, progress)
 
 
 def connect(
@@ -155,11 +155,11 @@ def connect(
 
     `keys` are master keys, and the first one wraps new runs. Nothing is created until a run is.
     """
-    return Store(Vault(location, keys))
+    return Store(JournalStore(location, keys))
 
 
 def inspect(run_id: str, store: StoreLike = None) -> RunView:
     """Read a run without owning it, also while it is live."""
-    journal = vault_of(store).journal(run_id)
+    journal = journals_of(store).journal(run_id)
     journal.read(lambda state: journal.verify_latest())
     return RunView(journal)

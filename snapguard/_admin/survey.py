@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from snapguard._journal.journal import Journal
-from snapguard._journal.journal_store import Vault
+from snapguard._journal.journal_store import JournalStore
 from snapguard._model import errors
 from snapguard._stores.protocol import RunLog
 
@@ -33,12 +33,13 @@ _KINDS: dict[type[Exception], Kind] = {
 _ABOUT_ONE_RUN: tuple[type[Exception], ...] = (errors.RunPruned, errors.RunNotFound, *_KINDS)
 
 
-def each_run(vault: Vault, progress: Progress | None = None) -> Iterator[str]:
-    if not vault.backend.exists():
+def each_run(journals: JournalStore, progress: Progress | None = None) -> Iterator[str]:
+    if not journals.backend.exists():
         raise errors.StoreUnavailable(
-            f"There is no store at {vault.location}. Check the location, or run `snapguard init`."
+            f"There is no store at {journals.location}. Check the location, or run "
+            "`snapguard init`."
         )
-    run_ids = sorted(listed.run_id for listed in vault.backend.listing())
+    run_ids = sorted(listed.run_id for listed in journals.backend.listing())
     for done, run_id in enumerate(run_ids, 1):
         yield run_id
         if progress is not None:
@@ -46,30 +47,30 @@ def each_run(vault: Vault, progress: Progress | None = None) -> Iterator[str]:
 
 
 @contextmanager
-def noting(problems: list[Problem], vault: Vault, run_id: str) -> Iterator[None]:
+def noting(problems: list[Problem], journals: JournalStore, run_id: str) -> Iterator[None]:
     """Turn what is wrong with a listed run into a problem. Being pruned meanwhile is none."""
     try:
         yield
     except _ABOUT_ONE_RUN as error:
         kind = _KINDS.get(type(error))
-        if kind == "no key" or any(run.run_id == run_id for run in vault.backend.listing()):
-            lost = f"The run kept as {run_id!r} in {vault.location} is damaged: its id is lost."
+        if kind == "no key" or any(run.run_id == run_id for run in journals.backend.listing()):
+            lost = f"The run kept as {run_id!r} in {journals.location} is damaged: its id is lost."
             message = str(error) if kind else lost
             problems.append(Problem(run_id=run_id, kind=kind or "damaged", message=message))
 
 
 @contextmanager
-def opened(vault: Vault, run_id: str) -> Iterator[Journal]:
-    journal = vault.journal(run_id)
+def opened(journals: JournalStore, run_id: str) -> Iterator[Journal]:
+    journal = journals.journal(run_id)
     with closing(journal.log):
         yield journal
 
 
-def open_without_key(vault: Vault, run_id: str) -> RunLog:
-    log = vault.backend.open(run_id)
+def open_without_key(journals: JournalStore, run_id: str) -> RunLog:
+    log = journals.backend.open(run_id)
     if log is None:
         raise errors.RunNotFound(
-            f"There is no run {run_id!r} in the store at {vault.location}. "
+            f"There is no run {run_id!r} in the store at {journals.location}. "
             "`snapguard runs` lists what is there."
         )
     return log

@@ -6,16 +6,16 @@ import os
 import sys
 import threading
 
-from snapguard._api import entering as entry
+from snapguard._api import entering
 from snapguard._api.run import Run
 from snapguard._engine import context
 from snapguard._engine.opening import Terms, open_session
 from snapguard._engine.session import open_sessions
-from snapguard._journal import replay_specs as replaying
-from snapguard._journal.journal_store import Vault, check_run_id
+from snapguard._journal import replay_specs
+from snapguard._journal.journal_store import JournalStore, check_run_id
 from snapguard._model.errors import NoActiveRun, SnapguardError
 from snapguard._model.step import Step
-from snapguard._replay import sessions as replays
+from snapguard._replay import sessions
 
 log = logging.getLogger("snapguard")
 _opening = threading.Lock()
@@ -27,17 +27,17 @@ def frame(caller: str) -> context.Frame:
     run_id = os.environ.get("SNAPGUARD_RUN")
     if run_id and os.getpid() == _first_pid:
         with _opening:
-            session = entry.process_wide.get(run_id)
+            session = entering.process_wide.get(run_id)
             if session is not None and not session.is_open:
                 session = None
-            if open_sessions <= set(entry.process_wide.values()):
-                if replaying.specs() or session is None:
+            if open_sessions <= set(entering.process_wide.values()):
+                if replay_specs.specs() or session is None:
                     terms = Terms(run_id=check_run_id(run_id), classless=True)
-                    session = replays.to_join(terms, [])
+                    session = sessions.to_join(terms, [])
                     if session is None:
-                        session = open_session(Vault(), terms)
+                        session = open_session(JournalStore(), terms)
                         atexit.register(leave_process_wide)
-                    entry.process_wide[run_id] = session
+                    entering.process_wide[run_id] = session
                 return context.Frame(session)
     raise NoActiveRun(
         f"{caller} was called outside a run, so nothing was done. Call it inside "
@@ -46,9 +46,11 @@ def frame(caller: str) -> context.Frame:
 
 
 def leave_process_wide() -> None:
-    while entry.process_wide:
-        _, session = entry.process_wide.popitem()
-        ending = entry.ending_for(getattr(sys, "last_value", None), secrets=session.journal.secrets)
+    while entering.process_wide:
+        _, session = entering.process_wide.popitem()
+        ending = entering.ending_for(
+            getattr(sys, "last_value", None), secrets=session.journal.secrets
+        )
         try:
             session.leave(ending, save=ending.error is None)()
         except SnapguardError as error:

@@ -34,8 +34,8 @@ class Block(Generic[T]):
         self._offered: Callable[[], object] = lambda: None
         self._entered: list[tuple[Leave, object]] = []
 
-    def step_in(self, holder: FrameType | None) -> tuple[T, Leave]:
-        """What `as` gets, and how to leave. `holder` is the generator that holds the block."""
+    def step_in(self, generator: FrameType | None) -> tuple[T, Leave]:
+        """What `as` gets, and how to leave. `generator` is the generator that holds the block."""
         raise NotImplementedError
 
     def __enter__(self) -> T:
@@ -48,7 +48,7 @@ class Block(Generic[T]):
             raise
 
     def _enter(self, caller: FrameType) -> T:
-        value, leave = self.step_in(streams.holder(caller))
+        value, leave = self.step_in(streams.generator_around(caller))
         exit, self._offered = self._offered(), lambda: None
         watch = exit and weakref.ref(exit, lambda _: self._exit(None, KeyboardInterrupt(), None))
         self._entered.append((leave, watch))

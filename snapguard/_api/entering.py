@@ -17,26 +17,25 @@ from snapguard._engine.drivers import ASYNCIO, on_loop
 from snapguard._engine.opening import Resume, Terms, open_session
 from snapguard._engine.session import Session
 from snapguard._journal.jobs import Draft
-from snapguard._journal.journal_store import Vault, check_run_id
+from snapguard._journal.journal_store import JournalStore, check_run_id
 from snapguard._model import errors
 from snapguard._model import records as r
 from snapguard._model.memory import Memory
-from snapguard._os import signals
-from snapguard._os import threads as background
-from snapguard._replay import sessions as replays
+from snapguard._os import signals, threads
+from snapguard._replay import sessions
 from snapguard._tools import fence, frameworks
 from snapguard._tools.call import whole_number
 from snapguard._tools.outcomes import keep_error
 
 
 class Connection:
-    """A vault whose workings are out of users' reach."""
+    """A store whose workings are out of users' reach."""
 
-    def __init__(self, vault: Vault) -> None:
-        self._vault = vault
+    def __init__(self, journals: JournalStore) -> None:
+        self._journals = journals
 
 
-StoreLike = str | os.PathLike[str] | Connection | Vault | None
+StoreLike = str | os.PathLike[str] | Connection | JournalStore | None
 # The quick half of an exit, which returns the half that blocks.
 _StepOut = Callable[[BaseException | None], Callable[[], None]]
 _RELEASE_SECONDS = 2
@@ -45,14 +44,14 @@ process_wide: dict[str, Session] = {}
 os.register_at_fork(after_in_child=process_wide.clear)
 
 
-def vault_of(store: StoreLike) -> Vault:
+def journals_of(store: StoreLike) -> JournalStore:
     if isinstance(store, Connection):
-        return store._vault
-    return store if isinstance(store, Vault) else Vault(store)
+        return store._journals
+    return store if isinstance(store, JournalStore) else JournalStore(store)
 
 
 def ending_for(
-    error: BaseException | None, clean: r.Ending = "completed", secrets: Collection[str] = ()
+    error: BaseException | None, clean: r.RunEnding = "completed", secrets: Collection[str] = ()
 ) -> r.Left:
     if error is None or (isinstance(error, SystemExit) and not error.code):
         return r.Left(clean)
@@ -63,10 +62,10 @@ def ending_for(
     return r.Left("interrupted" if cut_short else "failed", keep_error(error, secrets)[0])
 
 
-class Entry(Block[Run]):
+class RunBlock(Block[Run]):
     """A sync and async context manager around a session, which `begin` opens or joins."""
 
-    clean_ending: r.Ending = "completed"
+    clean_ending: r.RunEnding = "completed"
 
     def __init__(self) -> None:
         super().__init__()
@@ -76,39 +75,41 @@ class Entry(Block[Run]):
         """The session, and whether this entry opened it. It may block."""
         raise NotImplementedError
 
-    def step_in(self, holder: FrameType | None) -> tuple[Run, Leave]:
+    def step_in(self, generator: FrameType | None) -> tuple[Run, Leave]:
         session, opened = self.begin(list(context.nearby()), threading.Event())
-        step_out = self._make_current(session, opened, holder)
+        step_out = self._make_current(session, opened, generator)
         return session.run, lambda error: step_out(error)()
 
     async def __aenter__(self) -> Run:
         depth = len(self._open)
         try:
-            return await on_loop(self._aenter(streams.holder(sys._getframe(1))))
+            return await on_loop(self._aenter(streams.generator_around(sys._getframe(1))))
         except BaseException as error:
             if len(self._open) > depth:
                 await self.__aexit__(None, error, None)
             raise
 
-    async def _aenter(self, holder: FrameType | None) -> Run:
+    async def _aenter(self, generator: FrameType | None) -> Run:
         near, given_up = list(context.nearby()), threading.Event()
-        opening = background.in_thread(lambda: self.begin(near, given_up), "snapguard-entry")
+        opening = threads.in_thread(lambda: self.begin(near, given_up), "snapguard-entry")
         try:
             await ASYNCIO.wait(opening)
         except BaseException as error:
             given_up.set()
-            await _allow_for_release(background.submit(lambda: self._abandon(opening)), error)
+            await _allow_for_release(threads.submit(lambda: self._abandon(opening)), error)
             raise
         session, opened = opening.result()
-        self._open.append((self._make_current(session, opened, holder), holder is not None))
+        self._open.append((self._make_current(session, opened, generator), generator is not None))
         return session.run
 
     def _abandon(self, opening: "Future[tuple[Session, bool]]") -> None:
         if opening.exception() is None:
             self._leave(*opening.result(), r.Left("interrupted"))()
 
-    def _make_current(self, session: Session, opened: bool, holder: FrameType | None) -> _StepOut:
-        leave_context = context.enter(context.frame_of(session), holder)
+    def _make_current(
+        self, session: Session, opened: bool, generator: FrameType | None
+    ) -> _StepOut:
+        leave_context = context.enter(context.frame_of(session), generator)
 
         def step_out(error: BaseException | None) -> Callable[[], None]:
             leave_context()
@@ -124,7 +125,7 @@ class Entry(Block[Run]):
 
     def _leave(self, session: Session, opened: bool, ending: r.Left) -> Callable[[], None]:
         if not opened:
-            return session.let_go
+            return session.drop_user
         return session.leave(ending, save=ending.error is None and ending.ending != "interrupted")
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -132,7 +133,7 @@ class Entry(Block[Run]):
 
     async def _aexit(self, error: BaseException | None) -> None:
         step_out, is_in_stream = self._open.pop()
-        leaving = background.submit(step_out(error))
+        leaving = threads.submit(step_out(error))
         if isinstance(error, GeneratorExit) and not (is_in_stream and _is_being_aclosed()):
             return
         try:
@@ -162,7 +163,7 @@ async def _wait_for(work: "Future[None]", timeout: float | None = None) -> None:
     """Were the wait to cancel the work, the run would stay owned."""
     import asyncio
 
-    ended: Future[None] = background.promise()
+    ended: Future[None] = threads.promise()
     work.add_done_callback(lambda _: ended.set_result(None))
     await asyncio.wait([asyncio.wrap_future(ended)], timeout=timeout)
 
@@ -173,7 +174,7 @@ async def _allow_for_release(leaving: "Future[None]", interruption: BaseExceptio
         await _wait_for(leaving, _RELEASE_SECONDS)
 
 
-class RunEntry(Entry):
+class NamedRunBlock(RunBlock):
     def __init__(self, terms: Terms, store: StoreLike) -> None:
         super().__init__()
         self.clean_ending = terms.clean_ending
@@ -181,22 +182,22 @@ class RunEntry(Entry):
         self._store = store
 
     def begin(self, near: list[context.Frame], given_up: threading.Event) -> tuple[Session, bool]:
-        terms, sessions = self._terms, [frame.session for frame in near]
-        if (replay := replays.to_join(terms, sessions)) is not None:
-            replay.hold()
+        terms, around = self._terms, [frame.session for frame in near]
+        if (replay := sessions.to_join(terms, around)) is not None:
+            replay.add_user()
             return replay, False
-        for session in (*sessions, *process_wide.values()):
+        for session in (*around, *process_wide.values()):
             if self._is_this_run(session):
                 with suppress(errors.NoActiveRun):
                     return self._join(session), False
-        return open_session(vault_of(self._store), terms, given_up), True
+        return open_session(journals_of(self._store), terms, given_up), True
 
     def _is_this_run(self, session: Session) -> bool:
         if session.journal.run_id != self._terms.run_id or not session.is_open:
             return False
         if self._store is None:
             return True
-        one, other = vault_of(self._store).location, session.journal.store or ""
+        one, other = journals_of(self._store).location, session.journal.store or ""
         return one == other or os.path.realpath(one) == os.path.realpath(other)
 
     def _join(self, session: Session) -> Session:
@@ -211,8 +212,8 @@ class RunEntry(Entry):
                     draft.add(pinned)
 
             journal.transact(build)
-        replays.take_class(session, terms)
-        session.hold()
+        sessions.take_class(session, terms)
+        session.add_user()
         return session
 
 
@@ -226,7 +227,7 @@ def run(
     allow_paths: fence.Paths | None = None,
     max_attempts: int = 3,
     wait: float = 0,
-) -> Entry:
+) -> RunBlock:
     """Start a run or resume it, with `with` or `async with`.
 
     Args:
@@ -254,4 +255,4 @@ def run(
         max_attempts=whole_number(max_attempts, "max_attempts", 1),
         wait=wait,
     )
-    return RunEntry(terms, store)
+    return NamedRunBlock(terms, store)

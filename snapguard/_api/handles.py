@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from snapguard._api.ledger import Ledger, LedgerView
-from snapguard._engine import settling as settle
+from snapguard._engine import settling
 from snapguard._engine.drivers import ASYNCIO, BLOCKING, Driver, drive, on_loop, run_job
 from snapguard._journal import snapshots
 from snapguard._journal.jobs import Draft, Job
@@ -33,7 +33,7 @@ class RunView:
     @property
     def resumed(self) -> bool:
         """Whether the run had been entered before its latest entry."""
-        return self._journal.read(lambda state: state.entries > 1)
+        return self._journal.read(lambda state: state.times_entered > 1)
 
     @property
     def status(self) -> RunStatus:
@@ -94,7 +94,7 @@ class Operator(RunView):
 
     def resolve(self, n: int, applied: bool, result: Any = NO_RESULT) -> Step:
         """Say whether a dirty step took effect, and what a repeat of it should return."""
-        settle.resolve(self._journal, n, applied, result)
+        settling.resolve(self._journal, n, applied, result)
         return self.step(n)
 
     def reconcile(self) -> list[Step]:
@@ -119,7 +119,7 @@ class Operator(RunView):
         return [step for n in numbers if (step := await look(n)).status != "dirty"]
 
     async def _ask(self, step: StoredStep, driver: Driver) -> None:
-        await settle.ask(step, settle.tool_for(self._journal, step), driver)
+        await settling.ask(step, settling.tool_for(self._journal, step), driver)
 
     def pin(
         self, pins: Mapping[str, Any] | None = None, allow_paths: fence.Paths | None = None

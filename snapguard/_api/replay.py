@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from snapguard._api.entering import Entry, StoreLike, vault_of
+from snapguard._api.entering import RunBlock, StoreLike, journals_of
 from snapguard._api.guard import MARK
 from snapguard._engine import context
 from snapguard._engine.session import Session
@@ -16,7 +16,7 @@ from snapguard._journal.journal import Journal
 from snapguard._journal.replay_specs import ReplaySpec
 from snapguard._model import records as r
 from snapguard._model.errors import RunNotFound, UsageError
-from snapguard._replay import sessions as replays
+from snapguard._replay import sessions
 
 log = logging.getLogger("snapguard")
 Live = int | str | Callable[..., object]
@@ -27,33 +27,33 @@ def locate(
 ) -> tuple[ReplaySpec, Journal]:
     """Complete `spec` for a run id or a fixture's path. A run of that id wins over a file."""
     if isinstance(source, str):
-        vault = vault_of(store)
+        journals = journals_of(store)
         try:
-            spec = replace(spec, run_id=source, store=vault.address)
-            return spec, replays.original_of(spec, vault)
+            spec = replace(spec, run_id=source, store=journals.address)
+            return spec, sessions.original_of(spec, journals)
         except (RunNotFound, UsageError):
             if not os.path.isfile(source):
                 raise
     spec = replace(spec, store=None, fixture=os.path.abspath(source))
-    original = replays.original_of(spec)
+    original = sessions.original_of(spec)
     return replace(spec, run_id=original.run_id), original
 
 
-class ReplayEntry(Entry):
+class ReplayBlock(RunBlock):
     def __init__(self, source: str | os.PathLike[str], store: StoreLike, spec: ReplaySpec) -> None:
         super().__init__()
         self._where = (source, store, spec)
 
     def begin(self, near: list[context.Frame], given_up: threading.Event) -> tuple[Session, bool]:
         spec, original = locate(*self._where)
-        session = replays.open_replay(spec, original)
-        for notice in replays.never_live(original.state, spec):
+        session = sessions.open_replay(spec, original)
+        for notice in sessions.never_live(original.state, spec):
             log.warning("%s", notice)
-        replays.register(spec, session)
+        sessions.register(spec, session)
         return session, True
 
     def _leave(self, session: Session, opened: bool, ending: r.Left) -> Callable[[], None]:
-        replays.unregister(session)
+        sessions.unregister(session)
         return super()._leave(session, opened, ending)
 
 
@@ -63,7 +63,7 @@ def replay(
     live: Iterable[Live] | Live = (),
     allow_effects: bool = False,
     store: StoreLike = None,
-) -> Entry:
+) -> RunBlock:
     """The run as it stood just before a step. Calls get what was recorded, and no body runs.
 
     Args:
@@ -83,4 +83,4 @@ def replay(
         raise UsageError("live lists step numbers, tool names or guarded tools.")
     if not isinstance(allow_effects, int):
         raise UsageError(f"allow_effects is True or False, not {type(allow_effects).__name__}.")
-    return ReplayEntry(run_id, store, ReplaySpec("", from_step, chosen, bool(allow_effects)))
+    return ReplayBlock(run_id, store, ReplaySpec("", from_step, chosen, bool(allow_effects)))

@@ -10,9 +10,7 @@ from typing import Any, ParamSpec, Self, TypeVar, cast
 
 from snapguard._api.blocks import Block, Leave
 from snapguard._api.handles import Operator
-from snapguard._engine import context
-from snapguard._engine import settling as settle
-from snapguard._engine import undo as going_back
+from snapguard._engine import context, settling, undo
 from snapguard._engine.drivers import ASYNCIO, BLOCKING, Driver, drive, on_loop, run_job
 from snapguard._engine.session import Session
 from snapguard._journal.stored import StoredStep
@@ -35,9 +33,9 @@ class _Scope(Block[None], ContextDecorator):
     def _recreate_cm(self) -> Self:
         return type(self)(self._session, self._label)
 
-    def step_in(self, holder: FrameType | None) -> tuple[None, Leave]:
+    def step_in(self, generator: FrameType | None) -> tuple[None, Leave]:
         frame = context.frame_of(self._session)
-        leave = context.enter(frame._replace(scope=(*frame.scope, self._label)), holder)
+        leave = context.enter(frame._replace(scope=(*frame.scope, self._label)), generator)
         return None, lambda error: leave()
 
 
@@ -67,15 +65,15 @@ class Run(Operator):
     @property
     def memory(self) -> Any:
         """Working memory: one object for as long as the run is entered."""
-        memory: Memory = self._session.camera.memory
+        memory: Memory = self._session.snapshotter.memory
         return memory
 
     async def _owning(self, work: Callable[[], Awaitable[R]]) -> R:
-        self._session.hold(from_a_body=context.frame_of(self._session).attempt is not None)
+        self._session.add_user(from_a_body=context.frame_of(self._session).attempt is not None)
         try:
             return await work()
         finally:
-            self._session.let_go()
+            self._session.drop_user()
 
     def _save(self, driver: Driver) -> Coroutine[Any, Any, None]:
         return self._owning(lambda: run_job(driver, self._journal, self._session.save_job()))
@@ -124,22 +122,22 @@ class Run(Operator):
         if session.replayer is not None:
             await session.replayer.settle_as_recorded(step.number, driver)
         else:
-            await settle.ask(step, settle.tool_for(self._journal, step, session), driver)
+            await settling.ask(step, settling.tool_for(self._journal, step, session), driver)
 
     def restore(self, n: int) -> list[Step]:
         """Make step `n`'s snapshot the current memory; 0 empties it.
 
         No effect is forgotten. Returns the steps from `n` on that stay done.
         """
-        work = functools.partial(going_back.restore, self._session, n)
+        work = functools.partial(undo.restore, self._session, n)
         return drive(self._owning(lambda: BLOCKING.offload(work)))
 
     def plan_rollback(self, n: int, skip: Iterable[int] = ()) -> list[Move]:
         """What `rollback` would do about each step, last step first."""
-        return going_back.plan_rollback(self._journal, n, skip, self._session)[0]
+        return undo.plan_rollback(self._journal, n, skip, self._session)[0]
 
     def rollback(
-        self, n: int, skip: Iterable[int] = (), *, report: going_back.Report | None = None
+        self, n: int, skip: Iterable[int] = (), *, report: undo.Report | None = None
     ) -> list[Step]:
         """Undo the finished steps from the last down to `n`, then restore `n`.
 
@@ -147,8 +145,8 @@ class Run(Operator):
         `report(done, total)` is called after each undo.
         """
         session = self._session
-        return drive(self._owning(lambda: going_back.rollback(session, n, skip, BLOCKING, report)))
+        return drive(self._owning(lambda: undo.rollback(session, n, skip, BLOCKING, report)))
 
     async def arollback(self, n: int, skip: Iterable[int] = ()) -> list[Step]:
         session = self._session
-        return await on_loop(self._owning(lambda: going_back.rollback(session, n, skip, ASYNCIO)))
+        return await on_loop(self._owning(lambda: undo.rollback(session, n, skip, ASYNCIO)))

@@ -12,7 +12,7 @@ from typing import Any
 import click
 import msgspec
 
-from snapguard._journal.journal_store import Vault
+from snapguard._journal.journal_store import JournalStore
 from snapguard._values.redact import redact_text
 from snapguard._values.show import printable
 
@@ -33,9 +33,9 @@ class Failure(click.ClickException):
         self.exit_code = exit_code  # type: ignore[misc,unused-ignore]
 
 
-def open_store(location: str | None, *, may_create: bool = False) -> Vault:
+def open_store(location: str | None, *, may_create: bool = False) -> JournalStore:
     """With `may_create`, a store that was named need not exist yet."""
-    store = Vault(location)
+    store = JournalStore(location)
     if (store.is_fallback or not may_create) and not store.backend.exists():
         place = "here or in a folder above" if store.is_fallback else f"at {store.location}"
         raise Failure(f"There is no store {place}. Run `snapguard init`, or name one with --store.")

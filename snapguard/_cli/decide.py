@@ -20,7 +20,7 @@ from snapguard._cli.common import (
     store_option,
 )
 from snapguard._cli.layout import paint, whole, write
-from snapguard._engine import settling as settle
+from snapguard._engine import settling
 from snapguard._journal.journal import Journal
 from snapguard._journal.stored import StoredStep
 from snapguard._model.errors import UsageError
@@ -123,7 +123,7 @@ def reconcile_command(run: str, app: tuple[str, ...], store: str | None, as_json
 def _why_dirty(journal: Journal, step: StoredStep) -> str:
     if step.progress.lingering:
         return "its body is still running"
-    tool = settle.tool_for(journal, step)
+    tool = settling.tool_for(journal, step)
     if tool is None and defined_tools(step.tool):
         return "several loaded tools have its name, so asking one would be a guess"
     if tool is None:

@@ -46,10 +46,8 @@ def diff_command(
         raise click.UsageError("Name B's run with --other or as OTHER:STEP, not both.")
     first_run, first = _place(a, run, "A")
     second_run, second = _place(b, run if other is None else other, "B")
-    vault = open_store(store)
-    journals = {
-        name: Store(vault).inspect(name)._journal for name in dict.fromkeys([first_run, second_run])
-    }
+    opened = Store(open_store(store))
+    journals = {n: opened.inspect(n)._journal for n in dict.fromkeys([first_run, second_run])}
     found = diff(journals[first_run], first, second, journals[second_run])
     if "json" in forms:
         print_json(found)

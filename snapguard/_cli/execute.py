@@ -8,7 +8,7 @@ import click
 
 from snapguard._cli import supervise
 from snapguard._cli.common import store_option
-from snapguard._cli.guarded_command import GuardedCommand, Request
+from snapguard._cli.guarded_command import ExecOptions, GuardedCommand
 from snapguard._journal.journal_store import check_run_id
 from snapguard._model import errors
 from snapguard._model.entries import LONGEST_SEQUENCE
@@ -90,7 +90,7 @@ def exec_command(**given: Any) -> None:
     The exit code is the command's, or 0 if it was done before. A refusal runs nothing and exits
     75. A timeout exits 124, and a command that cannot be started 126 or 127.
     """
-    request = Request(**given)
+    request = ExecOptions(**given)
     if request.position is not None and request.target is None:
         raise click.UsageError("--position needs --target.")
     try:

@@ -25,9 +25,9 @@ from snapguard._cli.common import (
 )
 from snapguard._cli.diff import change_lines
 from snapguard._cli.layout import paint, table, write
-from snapguard._engine import undo as going_back
+from snapguard._engine import undo
 from snapguard._journal.journal import Journal
-from snapguard._journal.journal_store import Vault
+from snapguard._journal.journal_store import JournalStore
 from snapguard._model.rules.rollback import OBSTACLES, Move
 from snapguard._model.step import Step
 from snapguard._tools.outcomes import keep_error
@@ -80,13 +80,13 @@ def restore_command(
 
     No effect is undone or forgotten: later steps stay done, and their calls are not made again.
     """
-    vault, view = _open(store, run, app)
+    journals, view = _open(store, run, app)
     journal = view._journal
     changes = diff(journal, None, step).changes
     if dry_run:
-        remaining = journal.read(lambda state: going_back.effects_from(journal, state, step))
+        remaining = journal.read(lambda state: undo.effects_from(journal, state, step))
     else:
-        with owning(vault, run) as owned:
+        with owning(journals, run) as owned:
             changes = diff(owned._journal, None, step).changes
             remaining = owned.restore(step)
     effects = [_Effect.of(one, "keep") for one in remaining]
@@ -139,9 +139,9 @@ def rollback_command(
 
     It shows its plan and asks first. If a step is in the way it does nothing, and exits 1.
     """
-    vault, view = _open(store, run, app)
+    journals, view = _open(store, run, app)
     journal = view._journal
-    moves = going_back.plan_rollback(journal, step, skip)[0]
+    moves = undo.plan_rollback(journal, step, skip)[0]
     effects = [_Effect.of(view.step(move.step), move.action) for move in moves]
     changes = diff(journal, None, step).changes
     in_the_way = [move for move in moves if move.action in OBSTACLES]
@@ -152,7 +152,7 @@ def rollback_command(
     if not (dry_run or in_the_way):
         if asks:
             _confirm(journal, moves)
-        undone = _roll_back(vault, journal, step, skip, moves)
+        undone = _roll_back(journals, journal, step, skip, moves)
     if as_json:
         plan = {"run": run, "step": step, "dry_run": dry_run, "changes": changes, "steps": effects}
         print_json(plan | {"in_the_way": [move.step for move in in_the_way], "undone": undone})
@@ -163,13 +163,13 @@ def rollback_command(
         say("", "Dry run: nothing was changed." if dry_run else outcome)
 
 
-def _open(store: str | None, run_id: str, app: tuple[str, ...]) -> tuple[Vault, RunView]:
-    vault = open_store(store)
-    view = Store(vault).inspect(run_id)
+def _open(store: str | None, run_id: str, app: tuple[str, ...]) -> tuple[JournalStore, RunView]:
+    journals = open_store(store)
+    view = Store(journals).inspect(run_id)
     # What the user's code prints must not get into the report.
     with redirect_stdout(sys.stderr):
         import_apps(app)
-    return vault, view
+    return journals, view
 
 
 def _confirm(journal: Journal, moves: list[Move]) -> None:
@@ -186,9 +186,9 @@ def _confirm(journal: Journal, moves: list[Move]) -> None:
 
 
 def _roll_back(
-    vault: Vault, journal: Journal, step: int, skip: list[int], agreed: list[Move]
+    journals: JournalStore, journal: Journal, step: int, skip: list[int], agreed: list[Move]
 ) -> list[int]:
-    with redirect_stdout(sys.stderr), owning(vault, journal.run_id) as owned:
+    with redirect_stdout(sys.stderr), owning(journals, journal.run_id) as owned:
         if owned.plan_rollback(step, skip) == agreed:
             last_step = journal.read(lambda state: state.last_step)
             try:
@@ -223,7 +223,7 @@ def _way_out(
         if move.action == "dirty":
             lines.append(_how_to_settle(journal, move.step, move.tool))
         else:
-            tool, why = printable(redact_text(move.tool)), going_back.IN_THE_WAY[move.action]
+            tool, why = printable(redact_text(move.tool)), undo.IN_THE_WAY[move.action]
             lines.append(f"Step {move.step} ({tool}) {why}.{_REMEDIES.get(move.action, '')}")
     skipped = ",".join(map(str, sorted({*skip, *(move.step for move in in_the_way)})))
     flags = shlex.join(["--skip", skipped, *(word for name in app for word in ("--app", name))])

@@ -7,19 +7,18 @@ from typing import Any
 from msgspec import Struct
 
 from snapguard._api.ambient import current_step
-from snapguard._api.entering import RunEntry
+from snapguard._api.entering import NamedRunBlock
 from snapguard._cli import supervise
 from snapguard._cli.common import Failure, open_store, say
 from snapguard._cli.supervise import NotStarted, Supervised
-from snapguard._engine import calls as flow
-from snapguard._engine import context
+from snapguard._engine import calls, context
 from snapguard._engine.drivers import BLOCKING, drive
 from snapguard._engine.opening import Resume, Terms
 from snapguard._journal.journal import Journal
-from snapguard._journal.journal_store import Vault
+from snapguard._journal.journal_store import JournalStore
 from snapguard._journal.stored import StoredStep
 from snapguard._model import errors
-from snapguard._model.rules import admitting as decide
+from snapguard._model.rules import admitting
 from snapguard._model.state import RunState
 from snapguard._model.step import Applied, NotApplied, Step
 from snapguard._model.step_state import StepState
@@ -36,14 +35,14 @@ class CommandFailed(Exception):
     """The command ended with a status other than 0."""
 
 
-class Request(Struct, kw_only=True):
+class ExecOptions(Struct, kw_only=True):
     run_id: str
     argv: tuple[str, ...]
     name: str | None
     target: str | None
     position: int | None
     key: str | None
-    repeat: decide.Repeat
+    repeat: admitting.Repeat
     idempotent: bool
     timeout: float | None
     verify: str | None
@@ -54,7 +53,7 @@ class Request(Struct, kw_only=True):
 
 
 class GuardedCommand:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: ExecOptions) -> None:
         self._request = request
         self._env = dict(os.environ)
         values: dict[str, Any] = {"argv": list(request.argv)}
@@ -118,14 +117,14 @@ class GuardedCommand:
             return REFUSED if self._step is None else NOT_RECORDED
         return self._exit_code
 
-    def _perform(self, store: Vault) -> None:
+    def _perform(self, store: JournalStore) -> None:
         request = self._request
         if request.store is not None or store.backend.embedded:
             self._env["SNAPGUARD_STORE"] = store.address
         # A new run has no targets, so a misspelt id must not make one.
         resume: Resume = "allow" if request.target is None else "must"
         terms = Terms(run_id=request.run_id, resume=resume, classless=True, wait=request.wait)
-        with RunEntry(terms, store) as run:
+        with NamedRunBlock(terms, store) as run:
             frame = context.current()
             assert frame is not None
             call = Call(run._journal, self._tool, self._bound).request
@@ -133,7 +132,7 @@ class GuardedCommand:
             # Not even an idempotent command is started beside an earlier one that still runs.
             tool = self._as_tool(idempotent=False) if self._survivors else self._tool
             try:
-                ending = drive(flow.perform(frame, tool, self._bound, self._body, BLOCKING))
+                ending = drive(calls.perform(frame, tool, self._bound, self._body, BLOCKING))
             except errors.AlreadyDone as done:
                 if not self._say_done(run._journal, call):
                     self._explain_reached(done)
@@ -147,7 +146,7 @@ class GuardedCommand:
                 self._say_done(run._journal, call)
             ending.unwrap()
 
-    def _say_done(self, journal: Journal, call: decide.Request) -> bool:
+    def _say_done(self, journal: Journal, call: admitting.Request) -> bool:
         """False if no finished step matches the call."""
         finished = journal.read(lambda state: state.finished(call.identity))
         if finished is None:
@@ -179,7 +178,7 @@ class GuardedCommand:
                 f"{', '.join(map(str, sorted(pids)))}). Wait for it or end it."
             )
 
-    def _find_survivors(self, journal: Journal, call: decide.Request) -> None:
+    def _find_survivors(self, journal: Journal, call: admitting.Request) -> None:
         def in_the_way(state: RunState) -> list[StepState]:
             entry = state.ledger.targets.get(call.target or "")
             steps = entry.steps if entry else state.unfinished(call.identity)

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from snapguard._cli.common import Failure, json_option, print_json, say, store_option
-from snapguard._journal.journal_store import Vault
+from snapguard._journal.journal_store import JournalStore
 from snapguard._model.errors import SnapguardError
 from snapguard._values.redact import redact_text
 
@@ -37,14 +37,12 @@ def hook_command(context: click.Context, store: str | None) -> None:
 
 
 def _answer(store: str | None) -> None:
-    from snapguard.integrations._hooks import claude_hook as _claude_hook
-    from snapguard.integrations._hooks import claude_input as _claude_input
-    from snapguard.integrations._hooks import claude_process as _claude_process
+    from snapguard.integrations._hooks import claude_hook, claude_input, claude_process
 
-    event = _claude_input.parse(sys.stdin.buffer.read(_claude_input.LARGEST_INPUT + 1))
+    event = claude_input.parse(sys.stdin.buffer.read(claude_input.LARGEST_INPUT + 1))
     if event is not None:
-        agent, asked_at = _claude_process.agent_process(), _claude_process.launched_at()
-        if output := _claude_hook.answer(event, store, agent, asked_at):
+        agent, asked_at = claude_process.agent_process(), claude_process.launched_at()
+        if output := claude_hook.answer(event, store, agent, asked_at):
             click.echo(json.dumps(output))
 
 
@@ -55,17 +53,17 @@ def _answer(store: str | None) -> None:
 @click.pass_context
 def install_command(context: click.Context, local: bool, store: str | None, as_json: bool) -> None:
     """Add the hook to .claude/settings.json in this folder, keeping what is there."""
-    from snapguard.integrations._hooks import claude_settings as _claude_settings
+    from snapguard.integrations._hooks import claude_settings
 
     store = store or (context.parent.params["store"] if context.parent else None)
     if store and redact_text(store) != store:
         raise Failure("That would write a password into the settings. Set SNAPGUARD_STORE instead.")
-    vault = Vault(store)
+    journals = JournalStore(store)
     path = Path(os.path.abspath(".claude"), "settings.local.json" if local else "settings.json")
-    changed = _claude_settings.install(path, store and vault.address)
+    changed = claude_settings.install(path, store and journals.address)
     if as_json:
         print_json({"file": str(path), "changed": changed})
     else:
         say(f"Added the hook to {path}." if changed else f"{path} already has the hook.")
-    if vault.is_fallback:
+    if journals.is_fallback:
         say("There is no store yet, so the hook will block. Run `snapguard init`.", err=True)

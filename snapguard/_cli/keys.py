@@ -52,16 +52,16 @@ def rotate_command(store: str | None, as_json: bool) -> None:
     If snapguard manages the key file it makes a new first key, unless an earlier rotation is
     unfinished in this store. Exits with 1 if a run could not be rewrapped.
     """
-    vault = open_store(store)
+    journals = open_store(store)
     with progress("Rotating") as report:
-        done = Store(vault).rotate_keys(progress=report)
+        done = Store(journals).rotate_keys(progress=report)
     if as_json:
         print_json(done)
     else:
         say(f"Rewrapped {counted(done.rewrapped, 'run')} under key {done.key_id}.")
         if done.made_key:
             say(f"That key is new. Back up {done.source} again.")
-        elif vault.keyring().managed_file:
+        elif journals.keyring().managed_file:
             say("No key was made: this went on with an earlier rotation. Rotate again for one.")
         elif not done.rewrapped:
             say(f"To change keys, put one from `snapguard keys new` first in {done.source}.")

@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from snapguard._api.replay import locate
 from snapguard._cli.common import Failure, open_store, say, store_option
-from snapguard._journal import replay_specs as replaying
+from snapguard._journal import replay_specs
 from snapguard._model.errors import RunNotFound
-from snapguard._replay import sessions as replays
+from snapguard._replay import sessions
 
 
 @click.command("replay")
@@ -48,16 +48,20 @@ def replay_command(
     it is not found and 126 if it cannot be started.
     """
     try:
-        spec, original = locate(run, store, replaying.ReplaySpec("", from_step, (), allow_effects))
+        spec, original = locate(
+            run, store, replay_specs.ReplaySpec("", from_step, (), allow_effects)
+        )
     except RunNotFound:
         open_store(store)  # says so, if it is the store that is missing
         raise
     with closing(original.log):
         tools = original.read(lambda state: {step.began.tool for step in state.steps.values()})
         spec = replace(spec, live=tuple(_chosen(live, tools)))
-        original.read(lambda state: replays.check(state, spec))
-        say(*(f"snapguard: {why}" for why in replays.never_live(original.state, spec)), err=True)
-    environment = os.environ | {replaying.VARIABLE: replaying.encode([*replaying.specs(), spec])}
+        original.read(lambda state: sessions.check(state, spec))
+        say(*(f"snapguard: {why}" for why in sessions.never_live(original.state, spec)), err=True)
+    environment = os.environ | {
+        replay_specs.VARIABLE: replay_specs.encode([*replay_specs.specs(), spec])
+    }
     if store is not None and spec.store is not None:
         environment["SNAPGUARD_STORE"] = spec.store
     say(f"snapguard: replaying run {spec.run_id!r} from step {from_step}.", err=True)

@@ -30,11 +30,11 @@ def runs_command(
 ) -> None:
     """List runs, the latest active first, with status, progress and size."""
     limit = page_size(limit, everything, as_json, _PAGE)
-    vault = open_store(store)
+    journals = open_store(store)
     is_long = limit is None or limit > _PAGE
     with progress("Reading runs") if is_long else nullcontext() as report:
         page = list_runs(
-            vault,
+            journals,
             limit=limit,
             offset=offset or 0,
             search=search,
@@ -42,7 +42,7 @@ def runs_command(
             report=report,
         )
     if as_json:
-        about = {"store": vault.location, "size": vault.backend.size()}
+        about = {"store": journals.location, "size": journals.backend.size()}
         print_json(about | {"total": page.total, "offset": page.offset, "runs": page.runs})
         return
     if page.runs:
@@ -50,8 +50,8 @@ def runs_command(
         write(table(headings, map(_row, page.runs), right=["SIZE"], painted="STATUS"))
         say("", *(run.problem for run in page.runs if run.problem))
     say(
-        f"{_extent(page, search)} The store at {vault.location} takes "
-        f"{units.size(vault.backend.size())}."
+        f"{_extent(page, search)} The store at {journals.location} takes "
+        f"{units.size(journals.backend.size())}."
     )
 
 

@@ -20,9 +20,9 @@ _HEADINGS = (
 @json_option
 def stats_command(run: str | None, store: str | None, as_json: bool) -> None:
     """Show each tool's calls, times and overruns, in one run or all."""
-    vault = open_store(store)
+    journals = open_store(store)
     with progress("Reading runs") as report:
-        found = store_stats(vault, run, report)
+        found = store_stats(journals, run, report)
     if as_json:
         print_json(found)
         return

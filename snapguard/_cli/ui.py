@@ -25,7 +25,7 @@ def ui_command(port: int, read_only: bool, store: str | None) -> None:
         from snapguard._ui.server import Site
     except ModuleNotFoundError as error:
         raise missing_extra("ui", "ui") from error
-    vault = open_store(store, may_create=True)
+    journals = open_store(store, may_create=True)
     try:
         listener = socket.create_server((LOOPBACK, port))
     except OSError as error:
@@ -34,7 +34,7 @@ def ui_command(port: int, read_only: bool, store: str | None) -> None:
             "Choose another with --port, or a free one with --port 0."
         ) from error
     with listener, suppress(KeyboardInterrupt):
-        site = Site(vault, listener, read_only=read_only)
+        site = Site(journals, listener, read_only=read_only)
         say(site.url)
         say("Open that in a browser, and keep it to yourself. Ctrl-C stops the server.", err=True)
         site.serve()

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from snapguard._engine import context, refusals
-from snapguard._engine import settling as settle
+from snapguard._engine import context, refusals, settling
 from snapguard._engine.drivers import Driver, run_job
 from snapguard._engine.runner import Attempt, add_intent
 from snapguard._engine.session import Session
@@ -32,8 +31,7 @@ from snapguard._model.state import RunState
 from snapguard._model.step import NO_RESULT, Missing
 from snapguard._model.step_state import StepState
 from snapguard._os.clock import steady
-from snapguard._tools import callers as witness
-from snapguard._tools import doubts
+from snapguard._tools import callers, doubts
 from snapguard._tools.call import Call
 from snapguard._values.optional_fields import Shapes, shapes_in
 from snapguard._values.show import printable
@@ -70,7 +68,7 @@ async def admit(attempt: Attempt, driver: Driver) -> Answer | None:
             attempt.admitted(verdict)
 
     while True:
-        capture = session.camera.capture()
+        capture = session.snapshotter.capture()
 
         def build(draft: Draft, capture: Capture = capture) -> Verdict:
             if attempt.closed:
@@ -92,9 +90,9 @@ async def admit(attempt: Attempt, driver: Driver) -> Answer | None:
             number = verdict.step.number
             # The closure that made the step may ask another account than this one would.
             maker = session.callers.get(number)
-            own = verdict.step.tool == call.tool.name and not witness.is_rival(maker, call)
-            tool = call.tool if own else settle.tool_for(attempt.journal, verdict.step, session)
-            asked[number], result = await settle.ask(verdict.step, tool, driver, call.secrets)
+            own = verdict.step.tool == call.tool.name and not callers.is_rival(maker, call)
+            tool = call.tool if own else settling.tool_for(attempt.journal, verdict.step, session)
+            asked[number], result = await settling.ask(verdict.step, tool, driver, call.secrets)
             if asked[number]:
                 found[number] = result
         elif isinstance(verdict, Attempt):
@@ -103,7 +101,7 @@ async def admit(attempt: Attempt, driver: Driver) -> Answer | None:
             return conclude(attempt, verdict)
 
 
-def request_for(state: RunState, call: Call, callers: Mapping[int, witness.Caller]) -> Request:
+def request_for(state: RunState, call: Call, callers: Mapping[int, callers.Caller]) -> Request:
     """The call's request, with what the records of its unfinished matches say about it."""
     request = call.request
     unfinished = state.unfinished(request.identity)
@@ -148,7 +146,7 @@ def conclude(attempt: Attempt, verdict: Verdict) -> Answer | None:
 
 
 def _note_reuse(session: Session, call: Call, number: int, note: str | None = None) -> None:
-    session.callers.setdefault(number, witness.caller_of(call, made_it=False))
+    session.callers.setdefault(number, callers.caller_of(call, made_it=False))
     if note is None:
         session.reused.append(number)
     log.log(
@@ -214,7 +212,7 @@ def carry_out(
 
 
 def _refusal(
-    call: Call, step: StepState, earlier: witness.Caller | None
+    call: Call, step: StepState, earlier: callers.Caller | None
 ) -> tuple[SnapguardError | None, str | None]:
     """Why the call may not be taken for this step, or else what to warn of."""
     doubt = doubts.about(call, step, call.journal.detail(step.intent_record, r.Intent), earlier)
@@ -224,15 +222,15 @@ def _refusal(
 
 
 def refuse(
-    draft: Draft, call: Call, decision: Refuse, earlier: witness.Caller | None = None
+    draft: Draft, call: Call, decision: Refuse, earlier: callers.Caller | None = None
 ) -> SnapguardError:
     step = decision.step
     is_a_match = step is not None and decision.why in ("done", "ambiguous")
     if step and is_a_match and (ambiguous := _refusal(call, step, earlier)[0]):
         return ambiguous
     error = refusals.refusal(call.journal, call.request, decision)
-    if decision.why == "dirty" and step is not None and not step.met:
-        draft.add(r.Met(step.number))
+    if decision.why == "dirty" and step is not None and not step.stopped_a_call:
+        draft.add(r.StoppedACall(step.number))
     return error
 
 
@@ -240,7 +238,7 @@ def reuse(
     draft: Draft,
     call: Call,
     step: StepState,
-    earlier: witness.Caller | None = None,
+    earlier: callers.Caller | None = None,
     found: Mapping[int, Any] | None = None,
 ) -> Answer | SnapguardError:
     ambiguous, note = _refusal(call, step, earlier)

@@ -16,8 +16,7 @@ from snapguard._journal import probes
 from snapguard._journal.jobs import Job
 from snapguard._model.errors import SimulatedCrash, ToolTimeout
 from snapguard._model.step import NO_RESULT
-from snapguard._os import signals
-from snapguard._os import threads as background
+from snapguard._os import signals, threads
 from snapguard._tools.outcomes import Kept, keep_error
 
 Body = Callable[[], Any]
@@ -81,7 +80,7 @@ def run_here(attempt: Attempt, body: Body) -> Ending:
 def run_in_thread(attempt: Attempt, body: Body, finish_late: Callable[[Ending], object]) -> Ending:
     """A thread cannot be stopped, so past its timeout the step lingers until the body ends."""
     context = contextvars.copy_context()
-    ended = background.in_thread(
+    ended = threads.in_thread(
         lambda: context.run(run_here, attempt, body), f"snapguard-step-{attempt.number}"
     )
     try:
@@ -101,7 +100,7 @@ def linger(
     attempt: Attempt, error: BaseException, work: "list[Future[Any]]", finish: Callable[[], object]
 ) -> Job[None]:
     """Report a step as dirty and still at work, and `finish` it once that work has ended."""
-    attempt.session.hold(from_a_body=True)
+    attempt.session.add_user(from_a_body=True)
     attempt.lingering = True
     summary, detail = keep_error(error, attempt.journal.secrets)
     job = attempt.report("dirty", Kept(detail, {}), summary, "lingering")
@@ -112,9 +111,9 @@ def linger(
                 wait_for(part)
             finish()
         finally:
-            attempt.session.let_go()
+            attempt.session.drop_user()
 
-    background.in_thread(finish_later, f"snapguard-step-{attempt.number}-end")
+    threads.in_thread(finish_later, f"snapguard-step-{attempt.number}-end")
     return job
 
 

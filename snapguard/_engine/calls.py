@@ -7,8 +7,7 @@ from collections.abc import AsyncIterator, Generator
 from concurrent.futures import Future
 from typing import Any
 
-from snapguard._engine import admission, bodies, context
-from snapguard._engine import settling as settle
+from snapguard._engine import admission, bodies, context, settling
 from snapguard._engine.bodies import Body, Ending
 from snapguard._engine.context import Frame
 from snapguard._engine.drivers import BLOCKING, Driver, drive, run_job, turn_async
@@ -42,7 +41,9 @@ async def perform(
     """Guard one call. With the async driver, `body` returns an awaitable."""
     session = frame.session
     attempt = None
-    session.hold(from_a_body=frame.attempt is not None and frame.attempt.number in session.active)
+    session.add_user(
+        from_a_body=frame.attempt is not None and frame.attempt.number in session.active
+    )
     try:
         try:
             session.check_name(tool)
@@ -69,7 +70,7 @@ async def perform(
     finally:
         if attempt is not None:
             attempt.close()
-        session.let_go()
+        session.drop_user()
 
 
 async def _earlier_shapes(session: Session, tool: str, driver: Driver) -> list[Shapes]:
@@ -84,7 +85,7 @@ async def _store_first_hint(attempt: Attempt, driver: Driver) -> None:
     options = attempt.call.tool.options
     if callable(options.compensation):
         step = await driver.offload(attempt.step.preload) if driver.is_async else attempt.step
-        if hint := await settle.hint_from(options, step, driver, attempt.call.secrets):
+        if hint := await settling.hint_from(options, step, driver, attempt.call.secrets):
             await run_job(driver, attempt.journal, attempt.hint_job(hint, provisional=True))
 
 
@@ -165,12 +166,12 @@ async def _report_result(
     verified = options.verify is None
     try:
         try:
-            verified = await settle.is_verified(options, step, driver)
+            verified = await settling.is_verified(options, step, driver)
         except Exception as failure:
             if signals.came_from_a_handler(failure):
                 raise
             error = failure
-        kept = await settle.with_hint(kept, options, step, driver, call.secrets)
+        kept = await settling.with_hint(kept, options, step, driver, call.secrets)
     except BaseException as interruption:
         if isinstance(interruption, errors.SimulatedCrash):
             attempt.session.crash()

@@ -61,10 +61,10 @@ def nearby() -> Iterator[Frame]:
             frame = frame.outer
 
 
-def enter(frame: Frame, holder: FrameType | None) -> Callable[[], None]:
-    """Make a frame current for a user's block, which `holder` may keep open while it yields."""
-    if holder is not None:
-        block = streams.enter(holder, frame, is_alone=_plain.get()[0] is None)
+def enter(frame: Frame, generator: FrameType | None) -> Callable[[], None]:
+    """Make a frame current for a user's block, which `generator` may keep open while it yields."""
+    if generator is not None:
+        block = streams.enter(generator, frame, is_alone=_plain.get()[0] is None)
         return lambda: streams.leave(block)
     return functools.partial(_reset, frame, _plain.set((frame, streams.current())))
 

@@ -16,8 +16,7 @@ from typing import Any, Protocol, TypeVar
 from snapguard._journal.jobs import Job
 from snapguard._journal.journal import Journal
 from snapguard._model.errors import ToolTimeout, UsageError
-from snapguard._os import signals
-from snapguard._os import threads as background
+from snapguard._os import signals, threads
 
 T = TypeVar("T")
 
@@ -85,7 +84,7 @@ class _Asyncio:
     async def offload(self, work: Callable[[], T]) -> T:
         import asyncio
 
-        return await asyncio.wrap_future(background.submit(work))
+        return await asyncio.wrap_future(threads.submit(work))
 
     async def wait(self, future: "Future[Any]") -> None:
         import asyncio
@@ -194,7 +193,7 @@ async def within(
 def _start_aside(callback: Callable[[], T]) -> "Future[T]":
     """A callback only looks, so the process need not wait for one that hangs."""
     context = contextvars.copy_context()
-    return background.in_thread(lambda: context.run(callback), "snapguard-callback", daemon=True)
+    return threads.in_thread(lambda: context.run(callback), "snapguard-callback", daemon=True)
 
 
 def _aside(callback: Callable[[], T], timeout: float | None) -> T:

@@ -12,7 +12,7 @@ from snapguard._engine.undo import empty_memory
 from snapguard._journal import snapshots
 from snapguard._journal.jobs import Draft
 from snapguard._journal.journal import Journal
-from snapguard._journal.journal_store import Vault
+from snapguard._journal.journal_store import JournalStore
 from snapguard._model import errors
 from snapguard._model import records as r
 from snapguard._model.memory import Memory
@@ -35,7 +35,7 @@ class Terms(Struct, frozen=True, kw_only=True):
     wait: float = 0
     # For the command line and the integrations, which do not know the program's memory class.
     classless: bool = False
-    clean_ending: r.Ending = "completed"
+    clean_ending: r.RunEnding = "completed"
 
     @property
     def memory_class(self) -> type[Memory]:
@@ -52,39 +52,41 @@ class Terms(Struct, frozen=True, kw_only=True):
         return memory
 
 
-def open_session(vault: Vault, terms: Terms, given_up: threading.Event | None = None) -> Session:
-    journal = _find_or_create(vault, terms)
+def open_session(
+    journals: JournalStore, terms: Terms, given_up: threading.Event | None = None
+) -> Session:
+    journal = _find_or_create(journals, terms)
     owner = processes.new_owner()
     try:
         _acquire(journal, owner, terms.wait, given_up)
         journal.owner = owner
         journal.read(lambda state: journal.verify_latest())
-        session = _enter(vault, journal, owner, terms)
+        session = _enter(journals, journal, owner, terms)
     except BaseException:
         release(journal, owner)
         raise
     journal.repair = session.repair
     session.run = Run(session)
     open_sessions.add(session)
-    vault.warn_if_disk_is_low()
+    journals.warn_if_disk_is_low()
     return session
 
 
-def _find_or_create(vault: Vault, terms: Terms) -> Journal:
+def _find_or_create(journals: JournalStore, terms: Terms) -> Journal:
     run_id = terms.run_id
-    journal = vault.find(run_id)
+    journal = journals.find(run_id)
     is_new = False
     if journal is None and terms.resume != "must":
         # Bad starting memory must not leave an empty run behind.
         start = terms.starting_memory() if isinstance(terms.memory, type) else terms.memory
-        snapshots.Camera(start, vault.settings, bytes, quiet=True).capture()
-        is_new = vault.create(run_id)
+        snapshots.Snapshotter(start, journals.settings, bytes, quiet=True).capture()
+        is_new = journals.create(run_id)
     if terms.resume == "never" and not is_new:
         raise errors.RunExists(
-            f'Run {run_id!r} already exists in {vault.location}, and resume="never". '
+            f'Run {run_id!r} already exists in {journals.location}, and resume="never". '
             "Choose another id, or allow it to resume."
         )
-    return journal or vault.journal(run_id)
+    return journal or journals.journal(run_id)
 
 
 def _acquire(journal: Journal, owner: Owner, wait: float, given_up: threading.Event | None) -> None:
@@ -112,7 +114,7 @@ def load_memory(journal: Journal, terms: Terms) -> Memory:
     return empty or terms.starting_memory()
 
 
-def _enter(vault: Vault, journal: Journal, owner: Owner, terms: Terms) -> Session:
+def _enter(journals: JournalStore, journal: Journal, owner: Owner, terms: Terms) -> Session:
     def build(draft: Draft) -> Session | errors.PinMismatch:
         state = draft.state
         if refusal := fence.mismatch(journal, state.pinned, terms.pinned):
@@ -120,10 +122,10 @@ def _enter(vault: Vault, journal: Journal, owner: Owner, terms: Terms) -> Sessio
             if proposal != state.proposed:
                 draft.add(proposal)
             return refusal
-        session = Session(vault, journal, owner, load_memory(journal, terms))
+        session = Session(journals, journal, owner, load_memory(journal, terms))
         session.classless = terms.classless
-        camera = session.camera
-        capture = camera.start_from(state.memory) if terms.classless else camera.capture()
+        snapshotter = session.snapshotter
+        capture = snapshotter.start_from(state.memory) if terms.classless else snapshotter.capture()
         if state.owner is not None:
             draft.add(journal.loss())
         draft.add(r.Entered(owner))

@@ -18,9 +18,8 @@ from snapguard._journal.stored import StoredStep
 from snapguard._model import records as r
 from snapguard._model.errors import SnapguardError
 from snapguard._model.step_state import StepState
-from snapguard._os import threads as background
-from snapguard._tools import callers as witness
-from snapguard._tools import fence, hints
+from snapguard._os import threads
+from snapguard._tools import callers, fence, hints
 from snapguard._tools.call import Call
 from snapguard._tools.outcomes import Kept
 from snapguard._values.show import printable
@@ -87,9 +86,9 @@ class Attempt:
         self.number = number
         self._progress = self.journal.state.steps[number]
         session.active[number] = self
-        session.callers[number] = witness.caller_of(self.call, made_it=True)
-        if session.vault is not None and number % _STEPS_BETWEEN_DISK_CHECKS == 0:
-            session.vault.warn_if_disk_is_low()
+        session.callers[number] = callers.caller_of(self.call, made_it=True)
+        if session.journals is not None and number % _STEPS_BETWEEN_DISK_CHECKS == 0:
+            session.journals.warn_if_disk_is_low()
 
     @property
     def step(self) -> LiveStep:
@@ -104,7 +103,7 @@ class Attempt:
         self.timed_out = self.step.timed_out = True
 
     def end_to_wait_for(self) -> Future[None]:
-        ended: Future[None] = background.promise()
+        ended: Future[None] = threads.promise()
         self._waiters.append(ended)
         if self.has_ended:
             self.wake_waiters()
@@ -169,7 +168,7 @@ class Attempt:
         if leaving is not None and leaving.ending != "completed":
             return None
         try:
-            return self.session.camera.capture()
+            return self.session.snapshotter.capture()
         except SnapguardError as error:
             log.warning("Memory was not saved after step %d. %s", self.number, error)
             return None

@@ -13,16 +13,15 @@ from msgspec.structs import force_setattr
 
 from snapguard._journal.jobs import Draft, Job
 from snapguard._journal.journal import Journal
-from snapguard._journal.journal_store import Vault
-from snapguard._journal.snapshots import Camera, Capture
+from snapguard._journal.journal_store import JournalStore
+from snapguard._journal.snapshots import Capture, Snapshotter
 from snapguard._model import errors
 from snapguard._model import records as r
 from snapguard._model.memory import Memory
 from snapguard._model.owner import Owner
-from snapguard._os import processes
-from snapguard._os import threads as background
+from snapguard._os import processes, threads
 from snapguard._os.clock import Deadline
-from snapguard._tools import callers as witness
+from snapguard._tools import callers
 from snapguard._tools.tool import Tool, defined_tools
 from snapguard._values.optional_fields import Shapes
 
@@ -40,17 +39,19 @@ os.register_at_fork(after_in_child=open_sessions.clear)
 class Session:
     run: Run
 
-    def __init__(self, vault: Vault | None, journal: Journal, owner: Owner, memory: Memory) -> None:
-        self.vault = vault
+    def __init__(
+        self, journals: JournalStore | None, journal: Journal, owner: Owner, memory: Memory
+    ) -> None:
+        self.journals = journals
         self.journal = journal
         self.owner = owner
-        self.resumed = journal.state.entries > 0
-        self.camera = Camera(memory, journal.settings, journal.sealer.digest)
+        self.resumed = journal.state.times_entered > 0
+        self.snapshotter = Snapshotter(memory, journal.settings, journal.sealer.digest)
         self.classless = False  # the program names no memory class and takes whatever is stored
         self.replayer: Replayer | None = None
         self.active: dict[int, Attempt] = {}  # steps whose last outcome is not yet durable
         self.waits: dict[Attempt, int] = {}  # calls that wait for a running step
-        self.callers = witness.callers(journal)
+        self.callers = callers.callers(journal)
         self.tools: dict[str, Tool] = {}
         self.shapes: dict[str, list[Shapes]] = {}  # of each tool's arguments in earlier entries
         self.reused: list[int] = []  # unremarkable reuses, written with the next commit
@@ -59,15 +60,15 @@ class Session:
         self.closed = False
         self.crashed = False
         self._newest = Capture(0, None, {})
-        self._holds = 1  # entries, and calls that have not ended
+        self.users = 1  # entries, and calls that have not ended
         self._lock = threading.Lock()
 
     @property
     def is_open(self) -> bool:
         return self.leaving is None and not self.crashed and self.journal.pid == os.getpid()
 
-    def hold(self, *, from_a_body: bool = False) -> None:
-        """Keep the run owned until `let_go`. A body that outlasts the exit may still finish."""
+    def add_user(self, *, from_a_body: bool = False) -> None:
+        """Keep the run owned until `drop_user`. A body that outlasts the exit may still finish."""
         run_id = self.journal.run_id
         if self.journal.pid != os.getpid():
             raise errors.NoActiveRun(
@@ -82,17 +83,17 @@ class Session:
                     f"Run {run_id!r} has been left, so nothing was done. Finish threads, tasks "
                     "and streams inside its `with` block, or enter it again."
                 )
-            self._holds += 1
+            self.users += 1
 
-    def let_go(self) -> None:
+    def drop_user(self) -> None:
         if self._drop_hold():
-            background.in_thread(self._close_late, "snapguard-exit")
+            threads.in_thread(self._close_late, "snapguard-exit")
 
     def _drop_hold(self) -> bool:
         """True for the one caller that must now close."""
         with self._lock:
-            self._holds -= 1
-            is_last = not self._holds and not self.closed
+            self.users -= 1
+            is_last = not self.users and not self.closed
             self.closed = self.closed or is_last
             return is_last and self.journal.pid == os.getpid()
 
@@ -128,16 +129,18 @@ class Session:
 
     def adopt(self, memory: Memory, digest: bytes | None) -> None:
         """Make a stored snapshot the current memory, in the same object if the class allows."""
-        live = self.camera.memory
+        live = self.snapshotter.memory
         if type(live) is type(memory):
             for name in live.__struct_fields__:
                 force_setattr(live, name, getattr(memory, name))
             memory = live
-        self.camera.point_at(memory)
-        self._newest = self.camera.start_from(digest) if self.classless else self.camera.capture()
+        self.snapshotter.point_at(memory)
+        self._newest = (
+            self.snapshotter.start_from(digest) if self.classless else self.snapshotter.capture()
+        )
 
     def save_job(self) -> Job[None]:
-        capture = self.camera.capture()
+        capture = self.snapshotter.capture()
 
         def build(draft: Draft) -> None:
             self.check_owner(draft)
@@ -170,7 +173,7 @@ class Session:
         capture = problem = None
         if save and self.is_open:
             try:
-                capture = self.camera.capture()
+                capture = self.snapshotter.capture()
             except errors.SnapguardError as error:
                 problem, ending = error, r.Left("failed", str(error)[:200])
         self.leaving = ending

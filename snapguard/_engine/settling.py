@@ -15,8 +15,7 @@ from snapguard._model import records as r
 from snapguard._model.errors import UsageError
 from snapguard._model.step import NO_RESULT, Applied, Missing, NotApplied
 from snapguard._os import signals
-from snapguard._tools import callers as witness
-from snapguard._tools import hints
+from snapguard._tools import callers, hints
 from snapguard._tools.options import Options
 from snapguard._tools.outcomes import Kept, keep_error, keep_result
 from snapguard._tools.tool import Tool, only_tool
@@ -30,7 +29,7 @@ _NOTHING_KEPT = Missing("The step was settled without a result.")
 
 def tool_for(journal: Journal, step: StoredStep, session: Session | None = None) -> Tool | None:
     """The tool whose callbacks know about this step, if this process has it."""
-    caller = (session.callers if session else witness.callers(journal)).get(step.number)
+    caller = (session.callers if session else callers.callers(journal)).get(step.number)
     tool = caller and caller.tool()
     return tool or only_tool(step.tool, journal.state.modules.get(step.tool))
 

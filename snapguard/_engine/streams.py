@@ -54,7 +54,7 @@ open_blocks: dict[FrameType, list[StreamBlock]] = {}
 origin: contextvars.ContextVar[_Origin | None] = contextvars.ContextVar("origin", default=None)
 
 
-def holder(frame: FrameType | None) -> FrameType | None:
+def generator_around(frame: FrameType | None) -> FrameType | None:
     """The streaming generator that holds the block which `frame` is entering, if one does."""
     while frame is not None:
         driver: FrameType | None = frame

@@ -5,8 +5,7 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from snapguard._engine import context, refusals
-from snapguard._engine import settling as settle
+from snapguard._engine import context, refusals, settling
 from snapguard._engine.calls import perform
 from snapguard._engine.drivers import BLOCKING, Driver, drive
 from snapguard._engine.session import Session
@@ -51,7 +50,7 @@ def empty_memory(cls: type[Memory]) -> Memory | None:
 
 
 def _memory_at(session: Session, number: int) -> tuple[Memory, bytes | None]:
-    journal, cls = session.journal, type(session.camera.memory)
+    journal, cls = session.journal, type(session.snapshotter.memory)
     if number == 0:
         if (empty := empty_memory(cls)) is None:
             raise UsageError(f"{cls.__name__} has fields without defaults, so it cannot be empty.")
@@ -85,7 +84,7 @@ def plan_rollback(
     undos: dict[int, Callback] = {}
 
     def has_undo(step: StepState) -> bool:
-        tool = settle.tool_for(journal, StoredStep(journal, step), session)
+        tool = settling.tool_for(journal, StoredStep(journal, step), session)
         if tool is not None and tool.options.undo is not None:
             undos[step.number] = tool.options.undo
         return step.number in undos

@@ -17,25 +17,25 @@ from snapguard._stores.protocol import Row, RunLog, Tip
 D = TypeVar("D", r.Intent, r.Outcome)
 _PAGE = 2000
 _READ_AHEAD = 128
-_SMALL_BODY = 16 * 1024
+_SMALL_PAYLOAD = 16 * 1024
 _TAG = 16
 
 
-class Body(msgspec.Struct, array_like=True):
+class Payload(msgspec.Struct, array_like=True):
     detail: msgspec.Raw
     blobs: list[bytes]
 
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_head = msgspec.msgpack.Decoder(r.Head).decode
-_decode_body = msgspec.msgpack.Decoder(Body).decode
+_decode_payload = msgspec.msgpack.Decoder(Payload).decode
 _DETAILS: dict[type, Any] = {k: msgspec.msgpack.Decoder(k).decode for k in (r.Intent, r.Outcome)}
 
 
 class Encoded(NamedTuple):
     head: r.Head
     head_bytes: bytes
-    body_bytes: bytes
+    payload_bytes: bytes
 
 
 def encode(
@@ -44,13 +44,13 @@ def encode(
     blobs: Mapping[bytes, bytes] | None = None,
     at: float | None = None,
 ) -> Encoded:
-    has_body = detail is not None or bool(blobs)
-    head = r.Head(time.time() if at is None else at, record, tuple(blobs or ()), has_body)
-    body = _encode((detail, list(blobs.values()) if blobs else ())) if has_body else b""
+    has_payload = detail is not None or bool(blobs)
+    head = r.Head(time.time() if at is None else at, record, tuple(blobs or ()), has_payload)
+    payload = _encode((detail, list(blobs.values()) if blobs else ())) if has_payload else b""
     head_bytes = _encode(head)
-    if len(head_bytes) + len(body) > LARGEST_RECORD // 2:
+    if len(head_bytes) + len(payload) > LARGEST_RECORD // 2:
         raise LimitExceeded("That is too much to store in one record. Split it up.")
-    return Encoded(head, head_bytes, body)
+    return Encoded(head, head_bytes, payload)
 
 
 class Chain:
@@ -69,32 +69,32 @@ class Chain:
         self._assumed: r.Lost | None = None
         self._nearby: dict[int, Row] = {}
 
-    def damaged(self, position: int, cause: object) -> CorruptStore:
+    def damaged(self, seq: int, cause: object) -> CorruptStore:
         return CorruptStore(
-            f"Run {self.run_id!r} is damaged at record {position} in {self.where}: {cause}. "
+            f"Run {self.run_id!r} is damaged at record {seq} in {self.where}: {cause}. "
             "Run `snapguard check`, and put the run back from a backup."
         )
 
-    def tip_at(self, position: int) -> Tip:
+    def tip_at(self, seq: int) -> Tip:
         """Where the journal ended when it had this many records."""
-        tag = bytes(self._tags[(position - 1) * _TAG : position * _TAG])
-        return Tip(position, tag) if position else START
+        tag = bytes(self._tags[(seq - 1) * _TAG : seq * _TAG])
+        return Tip(seq, tag) if seq else START
 
     def heads(self, after: Tip, end: int) -> Iterator[tuple[int, bytes, r.Head]]:
         """Position, tag and authenticated head of each record past `after`, up to `end`."""
-        expected, previous = after.position + 1, after.tag
+        expected, previous = after.seq + 1, after.tag
         open_head = self.sealer.open_head
         while expected <= end:
             page = self.log.heads(expected - 1, min(_PAGE, end - expected + 1))
-            for position, tag, sealed in page or [(0, b"", b"")]:
-                if position != expected:
+            for seq, tag, sealed in page or [(0, b"", b"")]:
+                if seq != expected:
                     raise self.damaged(expected, "it is missing")
                 try:
-                    head = _decode_head(open_head(position, previous, tag, sealed))
+                    head = _decode_head(open_head(seq, previous, tag, sealed))
                 except (Unsealable, msgspec.DecodeError) as error:
-                    raise self.damaged(position, error) from None
-                yield position, tag, head
-                expected, previous = position + 1, tag
+                    raise self.damaged(seq, error) from None
+                yield seq, tag, head
+                expected, previous = seq + 1, tag
 
     def catch_up(self) -> bool:
         """Fold what others have written. True if the state changed."""
@@ -103,38 +103,38 @@ class Chain:
         end = self.log.end()
         if end == self.tip and self._trusted:
             return False
-        if end.position < 1:
+        if end.seq < 1:
             raise self.damaged(1, "the journal is empty")
-        if end.position <= self.tip.position and end != self.tip:
-            raise self.damaged(self.tip.position, "a record that was stored is gone")
+        if end.seq <= self.tip.seq and end != self.tip:
+            raise self.damaged(self.tip.seq, "a record that was stored is gone")
         if self._trusted:
-            for position, tag, head in self.heads(self.tip, end.position):
+            for seq, tag, head in self.heads(self.tip, end.seq):
                 if self._assumed is not None and head.record != self._assumed:
                     self._trusted = False
                     break
-                self._fold(position, tag, head)
+                self._fold(seq, tag, head)
         if not self._trusted:
-            self._refold(end.position)
+            self._refold(end.seq)
         return True
 
     def _refold(self, end: int) -> None:
         fresh = Chain(self.run_id, self.log, self.sealer, self.where)
-        for position, tag, head in self.heads(START, end):
-            fresh._fold(position, tag, head)
+        for seq, tag, head in self.heads(START, end):
+            fresh._fold(seq, tag, head)
         self._tags, self.state, self.tip = fresh._tags, fresh.state, fresh.tip
         self._trusted, self._assumed = True, None
 
-    def _fold(self, position: int, tag: bytes, head: r.Head) -> None:
+    def _fold(self, seq: int, tag: bytes, head: r.Head) -> None:
         self._trusted = False
         if self._assumed is not None:
             self._assumed = None
             self.state.events.pop()
         self._tags += tag
         try:
-            self.state.apply(position, head)
+            self.state.apply(seq, head)
         except KeyError:
-            raise self.damaged(position, "it refers to something that is not there") from None
-        self.tip = Tip(position, tag)
+            raise self.damaged(seq, "it refers to something that is not there") from None
+        self.tip = Tip(seq, tag)
         self._trusted = True
 
     def assume(self, lost: r.Lost | None) -> None:
@@ -142,84 +142,84 @@ class Chain:
         if lost == self._assumed:
             return
         if self._assumed is not None:
-            self._refold(self.tip.position)
+            self._refold(self.tip.seq)
         if lost is not None:
             self._assumed = lost
-            self.state.apply(self.tip.position + 1, r.Head(self.state.updated_at, lost))
+            self.state.apply(self.tip.seq + 1, r.Head(self.state.updated_at, lost))
 
-    def append(self, entries: Sequence[Encoded]) -> bool:
+    def append(self, records: Sequence[Encoded]) -> bool:
         """Commit and fold. False if someone else wrote first."""
         if self._assumed is not None:
-            entries = [encode(self._assumed), *entries]
+            records = [encode(self._assumed), *records]
         rows, tip = [], self.tip
-        for entry in entries:
-            rows.append(row := self.sealer.seal(tip, entry.head_bytes, entry.body_bytes))
-            tip = Tip(row.position, row.tag)
+        for encoded in records:
+            rows.append(row := self.sealer.seal(tip, encoded.head_bytes, encoded.payload_bytes))
+            tip = Tip(row.seq, row.tag)
         for probe in probes.installed:
-            probe.before_write(self.run_id, [entry.head.record for entry in entries])
-        if not self.log.append(rows, self.tip, entries[-1].head.at):
+            probe.before_write(self.run_id, [encoded.head.record for encoded in records])
+        if not self.log.append(rows, self.tip, records[-1].head.at):
             # Our own bytes there mean that only the reply was lost.
-            found = self.log.heads(tip.position - 1, 1)
+            found = self.log.heads(tip.seq - 1, 1)
             if not found or tuple(found[0][:2]) != tip:
                 return False
         for probe in probes.installed:
-            probe.after_write(self.run_id, [entry.head.record for entry in entries])
-        for row, entry in zip(rows, entries, strict=True):
-            self._fold(row.position, row.tag, entry.head)
+            probe.after_write(self.run_id, [encoded.head.record for encoded in records])
+        for row, encoded in zip(rows, records, strict=True):
+            self._fold(row.seq, row.tag, encoded.head)
         return True
 
-    def body(self, position: int, row: Row | None = None) -> Body:
-        row = row or signals.shielded(self._row, position)
-        tag = self.tip_at(position).tag
+    def payload(self, seq: int, row: Row | None = None) -> Payload:
+        row = row or signals.shielded(self._row, seq)
+        tag = self.tip_at(seq).tag
         try:
-            return _decode_body(self.sealer.open_body(position, tag, row.body))
+            return _decode_payload(self.sealer.open_payload(seq, tag, row.payload))
         except (Unsealable, msgspec.DecodeError) as error:
-            raise self.damaged(position, error) from None
+            raise self.damaged(seq, error) from None
 
-    def _row(self, position: int) -> Row:
+    def _row(self, seq: int) -> Row:
         nearby = self._nearby
-        if position in nearby:
-            return nearby[position]
+        if seq in nearby:
+            return nearby[seq]
         # A resumed script reads its results in order, and a server is a round trip away.
-        in_order = position - 1 in nearby or position - 2 in nearby
+        in_order = seq - 1 in nearby or seq - 2 in nearby
         ahead = min(len(nearby) * 4, _READ_AHEAD) if in_order else 0
-        rows = self.log.rows(position, min(position + ahead, self.tip.position))
-        if not rows or rows[0].position != position:
-            raise self.damaged(position, "it is missing")
+        rows = self.log.rows(seq, min(seq + ahead, self.tip.seq))
+        if not rows or rows[0].seq != seq:
+            raise self.damaged(seq, "it is missing")
         self._nearby = {
-            row.position: row
+            row.seq: row
             for row in rows
-            if type(row.body) is bytes and len(row.body) <= _SMALL_BODY
+            if type(row.payload) is bytes and len(row.payload) <= _SMALL_PAYLOAD
         }
         return rows[0]
 
-    def detail(self, position: int, kind: type[D], body: Body | None = None) -> D:
+    def detail(self, seq: int, kind: type[D], payload: Payload | None = None) -> D:
         try:
-            detail: D = _DETAILS[kind]((body or self.body(position)).detail)
+            detail: D = _DETAILS[kind]((payload or self.payload(seq)).detail)
         except msgspec.DecodeError as error:
-            raise self.damaged(position, error) from None
+            raise self.damaged(seq, error) from None
         return detail
 
-    def detail_at_hand(self, position: int, kind: type[D]) -> D | None:
+    def detail_at_hand(self, seq: int, kind: type[D]) -> D | None:
         """None, unless its row has been read ahead."""
-        row = self._nearby.get(position)
-        return row and self.detail(position, kind, self.body(position, row))
+        row = self._nearby.get(seq)
+        return row and self.detail(seq, kind, self.payload(seq, row))
 
     def blob(self, digest: bytes) -> bytes:
-        position = self.state.blobs.get(digest)
-        if position is None and self.fallback is not None:
+        seq = self.state.blobs.get(digest)
+        if seq is None and self.fallback is not None:
             return self.fallback.blob(digest)
-        for content in self.body(position).blobs if position else ():
+        for content in self.payload(seq).blobs if seq else ():
             if self.sealer.digest(content) == digest:
                 return content
-        raise self.damaged(position or self.tip.position, "a value that it refers to is missing")
+        raise self.damaged(seq or self.tip.seq, "a value that it refers to is missing")
 
     def verify_latest(self, count: int = 64) -> None:
         """Authenticate the newest bodies too: they are the ones that a crash was near."""
-        first = max(1, self.tip.position - count + 1)
+        first = max(1, self.tip.seq - count + 1)
         before = bytes(self._tags[(first - 2) * _TAG : (first - 1) * _TAG]) if first > 1 else None
-        for position, _, head in self.heads(Tip(first - 1, before or START.tag), self.tip.position):
-            if head.has_body:
-                self.body(position)
-            elif self._row(position).body:
-                raise self.damaged(position, "it has a body that was not sealed with it")
+        for seq, _, head in self.heads(Tip(first - 1, before or START.tag), self.tip.seq):
+            if head.has_payload:
+                self.payload(seq)
+            elif self._row(seq).payload:
+                raise self.damaged(seq, "it has a body that was not sealed with it")

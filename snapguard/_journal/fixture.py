@@ -15,7 +15,7 @@ from snapguard._journal.settings import decode_text, load_settings
 from snapguard._model import records as r
 from snapguard._model.errors import CorruptStore, LimitExceeded, NewerFormat, UsageError
 from snapguard._os.reading import reading
-from snapguard._stores.memory import OverlayLog
+from snapguard._stores.memory import MemoryLog
 from snapguard._stores.protocol import FORMAT, Header
 from snapguard._values import tree
 from snapguard._values.show import shown
@@ -30,11 +30,11 @@ def open_fixture(path: str | os.PathLike[str]) -> Journal:
     try:
         fixture = msgspec.convert(document, f.Fixture)
         sealer = Sealer(check_run_id(fixture.run_id), os.urandom(32), fixture.identity_key)
-        log = OverlayLog(Header(FORMAT, "", b""), START)
+        log = MemoryLog(Header(FORMAT, "", b""), START)
         journal = Journal(fixture.run_id, log, sealer, f"the fixture {path}", settings)
         builder = _Builder(fixture, journal)
-        for position, record in enumerate(fixture.records, 1):
-            place = f" at record {position}"
+        for seq, record in enumerate(fixture.records, 1):
+            place = f" at record {seq}"
             builder.add(record)
     except (*_MALFORMED, CorruptStore) as error:
         dangling = isinstance(error, (LookupError, CorruptStore))
@@ -84,7 +84,7 @@ class _Builder:
         record = f.record_from(given.kind, given.fields, memory)
         draft = Draft(self._journal.state)
         draft.add(record, self._detail(record, given.detail or f.Detail()), self._blobs, given.at)
-        self._journal.append(draft.entries)
+        self._journal.append(draft.records)
 
     def _detail(self, record: r.Record, detail: f.Detail) -> r.Intent | r.Outcome | None:
         if isinstance(record, r.Began):
@@ -99,7 +99,7 @@ class _Builder:
         result = self._value(detail.result) if detail.result else None
         return r.Outcome(result, detail.hint, detail.error_class, detail.error_message)
 
-    def _value(self, kept: f.Kept) -> r.Value:
+    def _value(self, kept: f.KeptValue) -> r.Value:
         if kept.shared is not None:
             if kept.shared not in self._shared:
                 self._shared[kept.shared] = self._blob(_stored(self._fixture.shared[kept.shared]))

@@ -29,7 +29,7 @@ class _Part(Struct, omit_defaults=True, forbid_unknown_fields=True):
     pass
 
 
-class Kept(_Part):
+class KeptValue(_Part):
     """An argument, a result or a field of memory. With neither value, it was not kept at all."""
 
     value: Any = msgspec.UNSET
@@ -37,17 +37,17 @@ class Kept(_Part):
     lost: str | None = None
 
 
-class Snapshot(_Part):
+class KeptSnapshot(_Part):
     schema_version: int
     class_name: tuple[str, str]
-    fields: dict[str, Kept]
+    fields: dict[str, KeptValue]
 
 
 class Detail(_Part):
     """An intent's fields and an outcome's."""
 
-    args: dict[str, Kept] = {}
-    result: Kept | None = None
+    args: dict[str, KeptValue] = {}
+    result: KeptValue | None = None
     hint: str | None = None
     template: str | None = None
     keep_result: bool = True
@@ -68,7 +68,7 @@ class Fixture(_Part):
     run_id: str
     identity_key: Annotated[bytes, Meta(min_length=32, max_length=32)]
     records: Annotated[list[Record], Meta(min_length=1)]
-    snapshots: list[Snapshot]
+    snapshots: list[KeptSnapshot]
     shared: list[Any]
 
 

@@ -15,7 +15,7 @@ class Draft:
 
     def __init__(self, state: RunState) -> None:
         self.state = state
-        self.entries: list[Encoded] = []
+        self.records: list[Encoded] = []
         self._last_step = state.last_step
         self._blobs: set[bytes] = set()
 
@@ -32,7 +32,7 @@ class Draft:
         if blobs:
             known, drafted = self.state.blobs, self._blobs
             blobs = {k: v for k, v in blobs.items() if k not in known and k not in drafted}
-        self.entries.append(encode(record, detail, blobs, at))
+        self.records.append(encode(record, detail, blobs, at))
         self._blobs.update(blobs or ())
         if type(record) is r.Began:
             self._last_step = max(self._last_step, record.number)

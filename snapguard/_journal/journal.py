@@ -16,8 +16,7 @@ from snapguard._model import records as r
 from snapguard._model.errors import SimulatedCrash, SnapguardError, StoreUnavailable, UsageError
 from snapguard._model.owner import Owner
 from snapguard._model.state import RunState
-from snapguard._os import processes, signals
-from snapguard._os import threads as background
+from snapguard._os import processes, signals, threads
 from snapguard._os.clock import Deadline
 from snapguard._stores.protocol import RunLog, Summary
 from snapguard._values.redact import redact_text
@@ -118,7 +117,7 @@ class Journal(Chain):
             if self._pumping:
                 return
             self._pumping = True
-        background.submit(self._drain)
+        threads.submit(self._drain)
 
     def _drain(self) -> None:
         while True:
@@ -186,10 +185,12 @@ class Journal(Chain):
 
     def _commit(self, jobs: list[Job[Any]]) -> list[_Built]:
         # An owner's writes are rarely raced, so it decides first and lets the append check.
-        hopeful = self.owner is not None and not self._behind and jobs and jobs[0].keys is not None
-        if not hopeful:
+        decides_first = (
+            self.owner is not None and not self._behind and jobs and jobs[0].keys is not None
+        )
+        if not decides_first:
             self._refresh()
-        built = self._try(jobs, fresh=not hopeful)
+        built = self._try(jobs, fresh=not decides_first)
         if built is not None:
             return built
         deadline = Deadline(self.settings.store_timeout)
@@ -206,7 +207,7 @@ class Journal(Chain):
         draft = Draft(self.state)
         if self.repair is not None:
             self.repair(draft)
-            if draft.entries:
+            if draft.records:
                 self._write(draft)
                 return None
         built: list[_Built] = []
@@ -217,14 +218,14 @@ class Journal(Chain):
                 raise
             except Exception as error:
                 built.append((None, error))
-        if draft.entries:
+        if draft.records:
             return built if self._write(draft) else None
         return built if fresh or not self._refresh() else None
 
     def _write(self, draft: Draft) -> bool:
         if self.refuse_writes is not None:
             raise self.refuse_writes
-        if not self.append(draft.entries):
+        if not self.append(draft.records):
             return False
         state = self.state
         summary = Summary(len(state.dirty), state.ledger.counts["blocked"], state.owner is not None)

@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from snapguard._journal import probes
-from snapguard._journal import replay_specs as replaying
+from snapguard._journal import probes, replay_specs
 from snapguard._journal.chain import encode
 from snapguard._journal.journal import Journal
 from snapguard._journal.keys import Keyring, load_keyring
@@ -35,7 +34,7 @@ def check_run_id(run_id: Any) -> str:
     return str.__str__(run_id)
 
 
-class Vault:
+class JournalStore:
     def __init__(
         self,
         location: str | os.PathLike[str] | None = None,
@@ -100,7 +99,7 @@ class Vault:
             )
         data_key = os.urandom(32)
         first = encode(r.Created())
-        row = Sealer(run_id, data_key).seal(START, first.head_bytes, first.body_bytes)
+        row = Sealer(run_id, data_key).seal(START, first.head_bytes, first.payload_bytes)
         return self.backend.create(run_id, master.wrap(run_id, data_key), [row], time.time())
 
     def find(self, run_id: str) -> Journal | None:
@@ -170,7 +169,7 @@ def _warn_once_if_on_a_network(folder: str) -> None:
 
 
 def _replay_refusal(run_id: str) -> UsageError | None:
-    if all(spec.run_id != run_id for spec in replaying.specs()):
+    if all(spec.run_id != run_id for spec in replay_specs.specs()):
         return None
     return UsageError(f"Run {run_id!r} is being replayed, and a replay never changes the original.")
 

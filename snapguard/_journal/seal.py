@@ -32,7 +32,7 @@ def subkey(key: bytes, purpose: bytes) -> bytes:
 
 
 def encrypt(cipher: AESGCM, content: bytes, bound_to: bytes) -> bytes:
-    # Random, because a position is sealed again when an append loses a race.
+    # Random, because a place is sealed again when an append loses a race.
     nonce = os.urandom(_NONCE)
     return nonce + cipher.encrypt(nonce, content, bound_to)
 
@@ -61,25 +61,25 @@ class Sealer:
     def identify(self, call: bytes) -> bytes:
         return _keyed_hash(self._identity, call)
 
-    def _place(self, part: bytes, position: int, tag: bytes) -> bytes:
-        return _PLACE.pack(part, FORMAT, position) + tag + self._run
+    def _place(self, part: bytes, seq: int, tag: bytes) -> bytes:
+        return _PLACE.pack(part, FORMAT, seq) + tag + self._run
 
-    def seal(self, after: Tip, head: bytes, body: bytes) -> Row:
+    def seal(self, after: Tip, head: bytes, payload: bytes) -> Row:
         """A head is bound to its predecessor's tag, and a body to its own head's."""
-        position = after.position + 1
-        sealed = encrypt(self._cipher, _compress(head), self._place(b"h", position, after.tag))
+        seq = after.seq + 1
+        sealed = encrypt(self._cipher, _compress(head), self._place(b"h", seq, after.tag))
         tag = sealed[-_TAG:]
-        if body:
-            body = encrypt(self._cipher, _compress(body), self._place(b"b", position, tag))
-        return Row(position, tag, sealed[:-_TAG], body)
+        if payload:
+            payload = encrypt(self._cipher, _compress(payload), self._place(b"b", seq, tag))
+        return Row(seq, tag, sealed[:-_TAG], payload)
 
-    def open_head(self, position: int, previous_tag: bytes, tag: bytes, head: bytes) -> bytes:
+    def open_head(self, seq: int, previous_tag: bytes, tag: bytes, head: bytes) -> bytes:
         if type(head) is not bytes or type(tag) is not bytes or len(tag) != _TAG:
             raise Unsealable("it is malformed")
-        return _expand(decrypt(self._cipher, head + tag, self._place(b"h", position, previous_tag)))
+        return _expand(decrypt(self._cipher, head + tag, self._place(b"h", seq, previous_tag)))
 
-    def open_body(self, position: int, tag: bytes, body: bytes) -> bytes:
-        return _expand(decrypt(self._cipher, body, self._place(b"b", position, tag)))
+    def open_payload(self, seq: int, tag: bytes, payload: bytes) -> bytes:
+        return _expand(decrypt(self._cipher, payload, self._place(b"b", seq, tag)))
 
 
 def _keyed_hash(keyed: HMAC, content: bytes) -> bytes:

@@ -47,7 +47,7 @@ class Stored(NamedTuple):
         return fields
 
 
-class Camera:
+class Snapshotter:
     """Takes snapshots of one memory object, checking and hashing only what changed."""
 
     def __init__(

@@ -83,8 +83,8 @@ class StoredStep(Step):
     def intent(self) -> r.Intent:
         return self._chain.detail(self.progress.intent_record, r.Intent)
 
-    def outcome(self, position: int) -> r.Outcome:
-        return self._chain.detail(position, r.Outcome) if position else r.Outcome()
+    def outcome(self, seq: int) -> r.Outcome:
+        return self._chain.detail(seq, r.Outcome) if seq else r.Outcome()
 
     def snapshot(self) -> snapshots.Stored:
         return snapshots.read(self._chain, self.progress.began.memory, self.tool)
@@ -177,4 +177,4 @@ def shown_stored(chain: Chain, value: r.Value) -> Any:
     try:
         return shown(tree.unpack(content))
     except (ValueError, TypeError, LookupError, AttributeError, msgspec.DecodeError):
-        raise chain.damaged(chain.tip.position, "a value in it or before it is malformed") from None
+        raise chain.damaged(chain.tip.seq, "a value in it or before it is malformed") from None

@@ -23,7 +23,7 @@ class TargetState(Struct, eq=False, gc=False):
     steps: Sequence[StepState] = ()
     counted_from: int = -1  # how many steps were forgiven by an unblock; -1 if there was none
     closed: bool = False
-    held_back: bool = False
+    is_set_aside: bool = False
     given_reason: str | None = None
     bucket: Bucket = "open"
     position: int = 0
@@ -67,15 +67,15 @@ class TargetState(Struct, eq=False, gc=False):
         if failures:
             self.attempts += len(failures)
             self.last_error = failures[-1].error
-        met = [step for step in self.steps if step.met and step.status == "dirty"]
+        stopping = [step for step in self.steps if step.stopped_a_call and step.status == "dirty"]
 
         self.reason = self.given_reason
         if self.closed or self.position >= given.length:
             self.bucket = "passed"
-        elif self.held_back:
+        elif self.is_set_aside:
             self.bucket = "blocked"
-        elif met:
-            self.bucket, self.reason = "blocked", f"step {met[0].number} is dirty"
+        elif stopping:
+            self.bucket, self.reason = "blocked", f"step {stopping[0].number} is dirty"
         elif failures and self.attempts >= self.max_attempts:
             self.bucket, self.reason = (
                 "blocked",
@@ -119,7 +119,7 @@ class LedgerState:
         for given in entries:
             state = TargetState(given, len(self._codes), at, at, self.laps, self.max_attempts)
             state.closed = given.bucket == "passed" and given.position < given.length
-            state.held_back = given.bucket == "blocked"
+            state.is_set_aside = given.bucket == "blocked"
             state.given_reason = given.reason
             state.derive()
             self.targets[given.target] = state
@@ -130,14 +130,14 @@ class LedgerState:
     def mark(self, record: Marked, at: float) -> None:
         state = self.targets[record.target]
         state.given_reason = record.reason
-        state.held_back = record.action == "block"
+        state.is_set_aside = record.action == "block"
         if record.action == "close":
             state.closed = True
         elif record.action == "unblock":
             state.counted_from = len(state.steps) - sum(s.status == "running" for s in state.steps)
             state.idle_since = self.laps
             for step in state.steps:
-                step.met = False
+                step.stopped_a_call = False
         self._update(state, at)
 
     def lap(self, record: Lapped, at: float) -> None:

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from snapguard._model.entries import NewEntry
 from snapguard._model.owner import Owner
 
-Ending = Literal["completed", "paused", "failed", "interrupted"]
+RunEnding = Literal["completed", "paused", "failed", "interrupted"]
 Moment = Annotated[float, Meta(ge=-6e10, le=2.5e11)]  # seconds that a datetime can hold
 
 
@@ -30,7 +30,7 @@ class Entered(_Stored, tag=2):
 
 
 class Left(_Stored, tag=3):
-    ending: Ending
+    ending: RunEnding
     error: str | None = None
 
 
@@ -102,7 +102,7 @@ class Hinted(_Stored, tag=11):
     provisional: bool = False  # gives way to the hint that comes with the result
 
 
-class Met(_Stored, tag=12):
+class StoppedACall(_Stored, tag=12):
     """A call was refused because of this dirty step."""
 
     step: int
@@ -148,7 +148,7 @@ Record = (
     | Ended
     | Settled
     | Hinted
-    | Met
+    | StoppedACall
     | Reused
     | Added
     | Marked
@@ -162,7 +162,7 @@ class Head(_Stored):
     at: Moment
     record: Record
     blobs: tuple[bytes, ...] = ()  # keyed hashes of the blobs in this record's body
-    has_body: bool = True
+    has_payload: bool = True
 
 
 class Value(_Stored):

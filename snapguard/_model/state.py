@@ -16,7 +16,7 @@ _OWNER_LOST = "the process stopped during the call"
 class Event(NamedTuple):
     """Something in the timeline other than a step's own beginning and end."""
 
-    position: int
+    seq: int
     at: float
     record: r.Record
 
@@ -27,8 +27,8 @@ class RunState:
         self.updated_at = 0.0
         self.active_at = 0.0  # a hold, its release, and noticing a dead owner are no activity
         self.owner: Owner | None = None
-        self.entries = 0
-        self.ending: r.Ending = "paused"
+        self.times_entered = 0
+        self.ending: r.RunEnding = "paused"
         self.held = False
         self.pinned = r.Pinned({})
         self.proposed: r.Pinned | None = None
@@ -93,21 +93,21 @@ class RunState:
             step = self.steps[step.merged_into]
         return step
 
-    def apply(self, position: int, head: r.Head) -> None:
+    def apply(self, seq: int, head: r.Head) -> None:
         for digest in head.blobs:
-            self.blobs[digest] = position
+            self.blobs[digest] = seq
         self.updated_at = head.at
         kind = type(head.record)
         if kind is not r.Held and kind is not r.Lost:
             self.active_at = head.at
-        _HANDLERS[kind](self, head.record, position, head.at)
+        _HANDLERS[kind](self, head.record, seq, head.at)
         if kind in _TIMELINE and getattr(head.record, "note", True):
-            self.events.append(Event(position, head.at, head.record))
+            self.events.append(Event(seq, head.at, head.record))
 
-    def _began(self, record: r.Began, position: int, at: float) -> None:
+    def _began(self, record: r.Began, seq: int, at: float) -> None:
         if max(record.parent or 0, record.retry_of or 0) >= record.number:
             raise KeyError(record.number)  # following such a link would never end
-        step = StepState(record, at, position)
+        step = StepState(record, at, seq)
         if record.retry_of in self.steps:
             earlier = self.steps[record.retry_of]
             step.attempt = earlier.attempt + 1
@@ -126,7 +126,7 @@ class RunState:
         if record.target is not None:
             self.ledger.follow(step, at, is_new=True)
 
-    def _ended(self, record: r.Ended, position: int, at: float) -> None:
+    def _ended(self, record: r.Ended, seq: int, at: float) -> None:
         step = self.steps[record.step]
         step.finished_at, step.duration, step.maybe_alive = at, record.duration, False
         if record.cause == "lingering":
@@ -140,29 +140,29 @@ class RunState:
         if step.status in ("done", "undone"):
             # It was settled while its body ran. Only a success has more to tell.
             if record.status == "done":
-                step.result_record = position
+                step.result_record = seq
             self.ledger.follow(step, at)
         elif record.status == "done":
-            step.result_record, step.settled_by = position, None
+            step.result_record, step.settled_by = seq, None
             if record.error is not None:
-                step.error, step.error_record = record.error, position
+                step.error, step.error_record = record.error, seq
             self._succeed(step, at)
         else:
-            step.error, step.error_record, step.settled_by = record.error, position, None
+            step.error, step.error_record, step.settled_by = record.error, seq, None
             step.failed = step.failed or record.cause != "pause"
             step.timed_out = step.timed_out or record.cause in ("timeout", "lingering")
             step.unverified = record.cause == "unverified"
-            step.result_record = position if step.unverified else 0
+            step.result_record = seq if step.unverified else 0
             if record.status == "dirty":
                 self._list(step)
             self._set_status(step, record.status, at)
 
-    def _settled(self, record: r.Settled, position: int, at: float) -> None:
+    def _settled(self, record: r.Settled, seq: int, at: float) -> None:
         step = self.steps[record.step]
         step.settled_by = record.by
         step.finished_at = step.finished_at or at
         if record.applied:
-            step.result_record = position
+            step.result_record = seq
             self._succeed(step, at)
         else:
             step.failed, step.result_record = True, 0
@@ -220,7 +220,7 @@ class RunState:
                 if not steps:
                     del self._unfinished[digest]
 
-    def _lost(self, record: r.Lost, position: int, at: float) -> None:
+    def _lost(self, record: r.Lost, seq: int, at: float) -> None:
         if self.owner is not None:
             self.owner, self.ending = None, "interrupted"
         for number in (*self.running, *self._lingering):
@@ -235,50 +235,50 @@ class RunState:
                 self.ledger.follow(step, at)
         self._lingering.clear()
 
-    def _left(self, record: r.Left, position: int, at: float) -> None:
-        self._lost(r.Lost(), position, at)
+    def _left(self, record: r.Left, seq: int, at: float) -> None:
+        self._lost(r.Lost(), seq, at)
         self.ending = record.ending
         if self.ending == "completed" and self.has_open_work:
             self.ending = "paused"
 
-    def _created(self, record: r.Created, position: int, at: float) -> None:
+    def _created(self, record: r.Created, seq: int, at: float) -> None:
         self.created_at = at
 
-    def _entered(self, record: r.Entered, position: int, at: float) -> None:
+    def _entered(self, record: r.Entered, seq: int, at: float) -> None:
         self.owner = record.owner
-        self.entries += 1
+        self.times_entered += 1
 
-    def _pinned(self, record: r.Pinned, position: int, at: float) -> None:
+    def _pinned(self, record: r.Pinned, seq: int, at: float) -> None:
         if record.proposed:
             self.proposed = record
         else:
             self.pinned, self.proposed = record, None
 
-    def _saved(self, record: r.Saved, position: int, at: float) -> None:
+    def _saved(self, record: r.Saved, seq: int, at: float) -> None:
         self.memory, self.memory_tool = record.memory, None
 
-    def _restored(self, record: r.Restored, position: int, at: float) -> None:
+    def _restored(self, record: r.Restored, seq: int, at: float) -> None:
         began = self.steps[record.step].began if record.step else None
         self.memory = began.memory if began else None
         self.memory_tool = began.tool if began else None
         self.emptied = True
 
-    def _hinted(self, record: r.Hinted, position: int, at: float) -> None:
+    def _hinted(self, record: r.Hinted, seq: int, at: float) -> None:
         step = self.steps[record.step]
-        step.hint_record, step.hint_is_final = position, not record.provisional
+        step.hint_record, step.hint_is_final = seq, not record.provisional
 
-    def _met(self, record: r.Met, position: int, at: float) -> None:
-        self.steps[record.step].met = True
+    def _stopped_a_call(self, record: r.StoppedACall, seq: int, at: float) -> None:
+        self.steps[record.step].stopped_a_call = True
         self.ledger.follow(self.steps[record.step], at)
 
-    def _reused(self, record: r.Reused, position: int, at: float) -> None:
+    def _reused(self, record: r.Reused, seq: int, at: float) -> None:
         for number in record.steps:
             self.steps[number].reused += 1
 
-    def _limited(self, record: r.AttemptsLimited, position: int, at: float) -> None:
+    def _limited(self, record: r.AttemptsLimited, seq: int, at: float) -> None:
         self.ledger.max_attempts = record.max_attempts
 
-    def _held(self, record: r.Held, position: int, at: float) -> None:
+    def _held(self, record: r.Held, seq: int, at: float) -> None:
         self.held = record.held
 
 
@@ -294,11 +294,11 @@ _HANDLERS: dict[type, Callable[[RunState, Any, int, float], None]] = {
     r.Ended: RunState._ended,
     r.Settled: RunState._settled,
     r.Hinted: RunState._hinted,
-    r.Met: RunState._met,
+    r.StoppedACall: RunState._stopped_a_call,
     r.Reused: RunState._reused,
-    r.Added: lambda state, record, position, at: state.ledger.add(record.entries, at),
-    r.Marked: lambda state, record, position, at: state.ledger.mark(record, at),
-    r.Lapped: lambda state, record, position, at: state.ledger.lap(record, at),
+    r.Added: lambda state, record, seq, at: state.ledger.add(record.entries, at),
+    r.Marked: lambda state, record, seq, at: state.ledger.mark(record, at),
+    r.Lapped: lambda state, record, seq, at: state.ledger.lap(record, at),
     r.AttemptsLimited: RunState._limited,
     r.Held: RunState._held,
 }

@@ -31,7 +31,7 @@ class StepState(Struct, eq=False, gc=False):
     lingering: bool = False  # its caller gave up and its body is known to be running
     maybe_alive: bool = False  # its owner was replaced without proof that it had stopped
     unverified: bool = False
-    met: bool = False
+    stopped_a_call: bool = False
 
     @property
     def number(self) -> int:

@@ -58,9 +58,9 @@ class Replayer:
                 self._matches.setdefault(digest, []).append(step)
         # Each step's records, and which of them the copy already has.
         self._records: dict[int, list[tuple[int, r.Head]]] = {}
-        self._cut = copy.tip.position
+        self._cut = copy.tip.seq
         self._copied: set[int] = set()
-        for position, _, head in original.heads(START, original.tip.position):
+        for position, _, head in original.heads(START, original.tip.seq):
             record = head.record
             if isinstance(record, (r.Began, r.Hinted, r.Ended, r.Settled)):
                 number = record.number if isinstance(record, r.Began) else record.step
@@ -80,7 +80,7 @@ class Replayer:
 
         while True:
             build = functools.partial(
-                self._choose, attempt, attempt.session.camera.capture(), asked
+                self._choose, attempt, attempt.session.snapshotter.capture(), asked
             )
             verdict = await run_job(driver, self._copy, Job(build, committed=committed))
             if isinstance(verdict, _Serve):
@@ -168,7 +168,7 @@ class Replayer:
                 if isinstance(record, r.Began):
                     record = replace(record, ticket=None)
                     detail = self.original.detail(position, r.Intent)
-                elif head.has_body:
+                elif head.has_payload:
                     detail = self.original.detail(position, r.Outcome)
                 draft.add(record, detail, at=head.at)
                 self._copied.add(position)
@@ -181,7 +181,7 @@ class Replayer:
                 return False
             records = self._records.get(number, [])
             self._copy_records(draft, [x for x in records if isinstance(x[1].record, r.Settled)])
-            return bool(draft.entries) and self._was_found_applied(
+            return bool(draft.records) and self._was_found_applied(
                 self.original.state.steps[number]
             )
 
@@ -206,7 +206,7 @@ class Replayer:
 
     def _follow_memory(self, attempt: Attempt, before: bytes | None, after: bytes | None) -> None:
         """Make the changes that the body made."""
-        memory = attempt.session.camera.memory
+        memory = attempt.session.snapshotter.memory
         old, new = (snapshots.read(self.original, digest).fields for digest in (before, after))
         for name in memory.__struct_fields__:
             if name in new and new[name] != old.get(name):

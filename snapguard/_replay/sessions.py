@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from snapguard._api.run import Run
 from snapguard._engine.opening import Terms
 from snapguard._engine.session import Session, open_sessions
-from snapguard._journal import replay_specs as replaying
-from snapguard._journal import snapshots
+from snapguard._journal import replay_specs, snapshots
 from snapguard._journal.journal import Journal
-from snapguard._journal.journal_store import Vault
+from snapguard._journal.journal_store import JournalStore
 from snapguard._journal.replay_specs import ReplaySpec
 from snapguard._journal.seal import START
 from snapguard._model import records as r
@@ -20,7 +19,7 @@ from snapguard._model.state import RunState
 from snapguard._model.step_state import StepState
 from snapguard._os import processes
 from snapguard._replay import divergence
-from snapguard._stores.memory import OverlayLog
+from snapguard._stores.memory import MemoryLog
 from snapguard._stores.protocol import Tip
 
 opened: list[tuple[ReplaySpec, Session]] = []
@@ -38,9 +37,9 @@ def _forget() -> None:
 os.register_at_fork(after_in_child=_forget)
 
 
-def original_of(spec: ReplaySpec, vault: Vault | None = None) -> Journal:
+def original_of(spec: ReplaySpec, journals: JournalStore | None = None) -> Journal:
     if spec.fixture is None:
-        return (vault or Vault(spec.store)).journal(spec.run_id)
+        return (journals or JournalStore(spec.store)).journal(spec.run_id)
     from snapguard._journal.fixture import open_fixture
 
     return open_fixture(spec.fixture)
@@ -92,7 +91,7 @@ def open_replay(spec: ReplaySpec, original: Journal) -> Session:
     if first is not None:
         *_, (position, tag, _) = original.heads(START, first.intent_record - 1)
         cut = Tip(position, tag)
-    log = OverlayLog(original.log.header(), cut, original.log)
+    log = MemoryLog(original.log.header(), cut, original.log)
     where = f"a replay of {original.where}"
     copy = Journal(
         original.run_id, log, original.sealer, where, original.settings, store=original.store
@@ -117,7 +116,7 @@ def open_replay(spec: ReplaySpec, original: Journal) -> Session:
 
 def register(spec: ReplaySpec, session: Session) -> None:
     with _lock:
-        replaying.announce(spec)
+        replay_specs.announce(spec)
         opened.append((spec, session))
         open_sessions.add(session)
 
@@ -127,7 +126,7 @@ def unregister(session: Session) -> None:
         for spec, known in list(opened):
             if known is session:
                 opened.remove((spec, known))
-                replaying.withdraw(spec)
+                replay_specs.withdraw(spec)
 
 
 def to_join(terms: Terms, near: list[Session]) -> Session | None:
@@ -137,7 +136,7 @@ def to_join(terms: Terms, near: list[Session]) -> Session | None:
     around = [session for session in sessions if session.replayer is not None]
     with _lock:
         ours = [spec for spec, _ in opened]
-        theirs = [spec for spec in replaying.specs() if spec not in ours]
+        theirs = [spec for spec in replay_specs.specs() if spec not in ours]
         for session in (*around, *(known for _, known in reversed(opened)), *_inherited):
             if session.journal.run_id == terms.run_id:
                 return take_class(session, terms)
@@ -158,13 +157,13 @@ def to_join(terms: Terms, near: list[Session]) -> Session | None:
 
 def take_class(session: Session, terms: Terms) -> Session:
     """A session opened without a memory class takes the one that a joining program names."""
-    cls, camera, journal = terms.memory_class, session.camera, session.journal
-    if session.classless and cls is not Memory and type(camera.memory) is not cls:
-        digest, blobs = camera.capture()[1:]
+    cls, snapshotter, journal = terms.memory_class, session.snapshotter, session.journal
+    if session.classless and cls is not Memory and type(snapshotter.memory) is not cls:
+        digest, blobs = snapshotter.capture()[1:]
         if digest is None:
-            camera.point_at(terms.starting_memory())
+            snapshotter.point_at(terms.starting_memory())
         else:
             stored = snapshots.read(journal, digest, blobs=blobs)
-            camera.point_at(snapshots.as_class(stored, cls))
+            snapshotter.point_at(snapshots.as_class(stored, cls))
         session.classless = False
     return session

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from snapguard._model.entries import LONGEST_TARGET, Bucket
 from snapguard._statefile import rows
-from snapguard._statefile.rows import STRING, Reading, Row, Unreadable
+from snapguard._statefile.rows import STRING, Reading, SourceRow, Unreadable
 from snapguard._values.show import quoted
 
 TITLE = "# Ledger of run "
@@ -66,14 +66,14 @@ def is_marked_heading(text: str) -> bool:
     return text.startswith(("#", "**", "__")) or text.endswith(":")
 
 
-def parse_item(text: str, line: int) -> Row:
+def parse_item(text: str, line: int) -> SourceRow:
     """What follows the bullet and the box: a target, and perhaps its details."""
     string = _STRING.match(text)
     target = string and rows.from_quotes(string[0])
     name, rest = _split_at_details(f" {text[string.end() :]}") if string else ("", "")
     if string and target is not None and not name.strip():
         rows.as_written(string[0], line)
-        row = Row(target, is_exact=True)
+        row = SourceRow(target, is_exact=True)
     else:
         name, rest = _split_at_details(text)
         target = rows.as_written(rows.trimmed(name), line)
@@ -85,7 +85,7 @@ def parse_item(text: str, line: int) -> Row:
             )
         if wrapped := re.fullmatch(r"`([^`]+)`|\*\*([^*]+)\*\*", target):
             target = wrapped[1] or wrapped[2]
-        row = Row(target)
+        row = SourceRow(target)
     return _with_details(row, rest, line) if rest else row
 
 
@@ -96,7 +96,7 @@ def _split_at_details(text: str) -> tuple[str, str]:
     return (name[: start.start()], text[start.start() :].lstrip()) if start else (name, "")
 
 
-def _with_details(row: Row, details: str, line: int) -> Row:
+def _with_details(row: SourceRow, details: str, line: int) -> SourceRow:
     found = _DETAILS.match(details)
     fields = _FIELDS.findall(found[0]) if found else []
     given = {name.lower(): value for name, value in fields}
@@ -125,7 +125,9 @@ def reads_as_itself(target: str) -> bool:
         return False
     try:
         alone, followed = parse_item(target, 0), parse_item(f"{target} (attempts 1)", 0)
-        return alone == Row(rows.as_typed(target)) and followed == Row(alone.target, attempts=1)
+        return alone == SourceRow(rows.as_typed(target)) and followed == SourceRow(
+            alone.target, attempts=1
+        )
     except Unreadable:
         return False
 
@@ -222,7 +224,7 @@ class _Reader:
         row.length = self._length if row.length is None else row.length
         self._reading.add(row, line)
 
-    def _boxed(self, mark: str, row: Row, line: int) -> Bucket:
+    def _boxed(self, mark: str, row: SourceRow, line: int) -> Bucket:
         self._has_marks = True
         if mark not in _TICKS and mark not in ("", "☐"):
             raise Unreadable(f"the mark {quoted(mark)} is unknown. Write [x] or [ ].", line)

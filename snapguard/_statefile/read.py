@@ -6,7 +6,7 @@ from itertools import islice
 
 from snapguard._model.entries import MOST_TARGETS_AT_ONCE
 from snapguard._statefile import markdown, rows, table, tasks
-from snapguard._statefile.rows import IDENTIFIER, Choices, Reading, Row, Unreadable
+from snapguard._statefile.rows import IDENTIFIER, Choices, Reading, SourceRow, Unreadable
 from snapguard._values.show import quoted
 
 LARGEST_FILE = 64 << 20
@@ -137,7 +137,7 @@ def _read_list(text: str, reading: Reading) -> None:
             if other := _other_reading(target):
                 raise _unsure(target, other, line)
             target = rows.from_quotes(target) or target
-        reading.add(Row(rows.as_written(target, line), is_exact=is_stated), line)
+        reading.add(SourceRow(rows.as_written(target, line), is_exact=is_stated), line)
     if not reading.entries:
         raise Unreadable("it holds no targets.")
 

@@ -52,7 +52,7 @@ class Choices(NamedTuple):
     status_column: str | None = None  # empty for none
 
 
-class Row(Struct, gc=False):
+class SourceRow(Struct, gc=False):
     """One target as the file gives it. None is what the file does not say."""
 
     target: str
@@ -88,7 +88,7 @@ class Reading:
             listed = ", ".join(map(str, lines[:5])) + (" and more" if lines[5:] else "")
             self.note(f"Skipped as a title or other text: line{'s' * (len(lines) > 1)} {listed}.")
 
-    def add(self, row: Row, line: int) -> None:
+    def add(self, row: SourceRow, line: int) -> None:
         if not row.is_exact and (target := as_typed(row.target)) != row.target:
             self.note("No-break spaces became spaces, and accents were joined to their letters.")
             row.target = target
@@ -106,7 +106,7 @@ class Reading:
                 f"and {standing(entry)} on line {line}. Keep one of the two."
             )
 
-    def _entry(self, row: Row, line: int) -> NewEntry:
+    def _entry(self, row: SourceRow, line: int) -> NewEntry:
         target, asked = row.target, self.choices.length
         if not 0 < len(target) <= LONGEST_TARGET:
             raise Unreadable(

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import islice, pairwise
 
 from snapguard._statefile import rows
-from snapguard._statefile.rows import Choices, Reading, Row, Unreadable
+from snapguard._statefile.rows import Choices, Reading, SourceRow, Unreadable
 from snapguard._values.show import quoted
 
 DELIMITERS = ",;\t|"
@@ -156,7 +156,7 @@ class _Columns:
             )
         return found[0]
 
-    def row(self, cells: list[str], line: int) -> Row:
+    def row(self, cells: list[str], line: int) -> SourceRow:
         def cell(at: int | None) -> str:
             return cells[at] if at is not None and at < len(cells) else ""
 
@@ -181,7 +181,7 @@ class _Columns:
         status, passes = cell(self.status), cell(self.passes)
         if status.casefold() in rows.TRUTHS and not status.isdigit() and not passes:
             status, passes = "", status
-        return Row(
+        return SourceRow(
             _unescaped(target) if self.is_export else target,
             rows.bucket_of(status, passes, line),
             rows.number(cell(self.position), "position", line),

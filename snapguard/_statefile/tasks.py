@@ -7,7 +7,7 @@ from typing import Any
 
 from snapguard._model.entries import Bucket
 from snapguard._statefile import rows
-from snapguard._statefile.rows import Choices, Reading, Row, Unreadable
+from snapguard._statefile.rows import Choices, Reading, SourceRow, Unreadable
 from snapguard._values.redact import REDACTED
 from snapguard._values.show import quoted
 
@@ -84,7 +84,7 @@ def _text(value: Any) -> str:
     return json.dumps(value) if isinstance(value, (int, float)) else f"<{type(value).__name__}>"
 
 
-def _row(item: Any, choices: Choices, line: int) -> Row:
+def _row(item: Any, choices: Choices, line: int) -> SourceRow:
     _check_keys(item, line)
     if not isinstance(item, dict):
         item = {choices.column or "id": item}
@@ -99,7 +99,9 @@ def _row(item: Any, choices: Choices, line: int) -> Row:
             "Give it one, or choose the key with --column.",
             line,
         )
-    row = Row(str(name) if is_export else _text(name), _bucket(fields, choices, is_export, line))
+    row = SourceRow(
+        str(name) if is_export else _text(name), _bucket(fields, choices, is_export, line)
+    )
     row.is_exact = is_export
     if fields.get("redacted") is True if is_export else REDACTED in row.target:
         raise rows.redacted(line)

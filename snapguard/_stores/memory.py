@@ -7,7 +7,7 @@ from snapguard._model.owner import Owner
 from snapguard._stores.protocol import Header, Row, RunLog, Summary, Tip
 
 
-class OverlayLog:
+class MemoryLog:
     """Continues `base` from `start` without ever writing to it. One journal may use it."""
 
     def __init__(self, header: Header, start: Tip, base: RunLog | None = None) -> None:
@@ -27,12 +27,12 @@ class OverlayLog:
         return Tip(*self._rows[-1][:2]) if self._rows else self._start
 
     def heads(self, after: int, limit: int) -> Sequence[tuple[int, bytes, bytes]]:
-        if self._base is not None and after < self._start.position:
-            return self._base.heads(after, min(limit, self._start.position - after))
+        if self._base is not None and after < self._start.seq:
+            return self._base.heads(after, min(limit, self._start.seq - after))
         return [row[:3] for row in self.rows(after + 1, after + limit)]
 
     def rows(self, first: int, last: int) -> Sequence[Row]:
-        cut = self._start.position
+        cut = self._start.seq
         own = self._rows[max(first - cut - 1, 0) : max(last - cut, 0)]
         if self._base is None or first > cut:
             return own
@@ -60,11 +60,11 @@ class OverlayLog:
     def holder(self) -> str | None:
         return None if self._owner is None else str(self._owner)
 
-    def bury(self, after: Tip, at: float) -> bool:
+    def replace_with_tombstone(self, after: Tip, at: float) -> bool:
         return False
 
     def size(self) -> int:
-        return sum(len(row.head) + len(row.body) for row in self._rows)
+        return sum(len(row.head) + len(row.payload) for row in self._rows)
 
     def close(self) -> None:
         if self._base is not None:

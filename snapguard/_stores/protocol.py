@@ -17,17 +17,17 @@ FORMAT = 1
 class Tip(NamedTuple):
     """The last row of a journal."""
 
-    position: int
+    seq: int
     tag: bytes
 
 
 class Row(NamedTuple):
     """One sealed record. Positions count from 1 without gaps. `body` may be empty."""
 
-    position: int
+    seq: int
     tag: bytes
     head: bytes
-    body: bytes
+    payload: bytes
 
 
 class Header(NamedTuple):
@@ -90,7 +90,7 @@ class RunLog(Protocol):
     def holder(self) -> str | None:
         """The live owner's name, or None if `acquire` would succeed."""
 
-    def bury(self, after: Tip, at: float) -> bool:
+    def replace_with_tombstone(self, after: Tip, at: float) -> bool:
         """Replace the run with a tombstone if `after` is still the end. Safe to kill."""
 
     def size(self) -> int:

@@ -170,9 +170,9 @@ class Call:
         return lean
 
     def _thinner(self, shapes: Shapes | None = None) -> Thinner:
-        met = {k: v for part in self.identifying.values() for k, v in part.classes.items()}
-        self.has_optional_fields = any(map(defaults_of, met.values()))
-        return Thinner(met, shapes)
+        known = {k: v for part in self.identifying.values() for k, v in part.classes.items()}
+        self.has_optional_fields = any(map(defaults_of, known.values()))
+        return Thinner(known, shapes)
 
     def _thinned(self, thinner: Thinner) -> tuple[bytes, ...]:
         is_key = self.outside_key is None

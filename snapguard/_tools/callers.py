@@ -17,13 +17,13 @@ from snapguard._tools.tool import Tool
 
 _RUNS_REMEMBERED = 64
 _BY_VALUE = (str, bytes, int, float, bool, type(None), tuple, frozenset, os.PathLike)
-_Held = dict[str, Callable[[], Any]]
+_Remembered = dict[str, Callable[[], Any]]
 
 
 class Caller(NamedTuple):
     tool: "weakref.ref[Tool]"
-    receivers: _Held  # the instance, and credentials that have no value to compare
-    captured: _Held  # what its closure held
+    receivers: _Remembered  # the instance, and credentials that have no value to compare
+    captured: _Remembered  # what its closure held
     traits: dict[str, bytes]
     made_it: bool
 
@@ -39,14 +39,14 @@ class Caller(NamedTuple):
 
 def caller_of(call: Call, *, made_it: bool) -> Caller:
     tool, values = call.tool, call.bound.values
-    receivers: _Held = {}
-    captured: _Held = {}
+    receivers: _Remembered = {}
+    captured: _Remembered = {}
     if call.outside_key is not None and (tool.options.idempotent or tool.options.repeat != "run"):
         if tool.receiver is not None:
-            receivers["self"] = _hold(values[tool.receiver])
+            receivers["self"] = _remember(values[tool.receiver])
         for name, argument in call.arguments.items():
             if argument.opaque and name in call.outside_key and argument.is_secret:
-                receivers[name] = _hold(values[name])
+                receivers[name] = _remember(values[name])
         captured = _closure_of(tool)
     return Caller(
         weakref.ref(tool), receivers or _NOTHING, captured or _NOTHING, call.traits, made_it
@@ -60,16 +60,16 @@ def is_rival(maker: Caller | None, call: Call) -> bool:
     return _differ(maker.captured, _closure_of(call.tool))
 
 
-_NOTHING: _Held = {}
+_NOTHING: _Remembered = {}
 
 
-def _closure_of(tool: Tool) -> _Held:
+def _closure_of(tool: Tool) -> _Remembered:
     """Its calls share one for as long as the closure holds the same objects."""
     now, last = _captured(tool.function), tool.last_closure
     if tool.name.endswith("<lambda>"):  # all the lambdas of a scope have this name
         now["<code>"] = tool.code
     if now.keys() != last.keys() or (now and any(last[k]() is not v for k, v in now.items())):
-        last = tool.last_closure = {name: _hold(value) for name, value in now.items()}
+        last = tool.last_closure = {name: _remember(value) for name, value in now.items()}
     return last
 
 
@@ -81,7 +81,7 @@ def _captured(function: Any) -> dict[str, Any]:
     return traits.cells(function)
 
 
-def _hold(value: Any) -> Callable[[], Any]:
+def _remember(value: Any) -> Callable[[], Any]:
     if not isinstance(value, _BY_VALUE):
         with suppress(TypeError):
             reference = weakref.ref(value)
@@ -90,7 +90,7 @@ def _hold(value: Any) -> Callable[[], Any]:
     return lambda: value
 
 
-def _differ(mine: _Held, theirs: _Held) -> bool:
+def _differ(mine: _Remembered, theirs: _Remembered) -> bool:
     return not all(_same(mine[name](), theirs[name]()) for name in mine.keys() & theirs.keys())
 
 

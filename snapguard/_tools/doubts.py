@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from snapguard._model import records as r
 from snapguard._model.step_state import StepState
-from snapguard._tools import callers as witness
-from snapguard._tools import traits
+from snapguard._tools import callers, traits
 from snapguard._tools.call import Call
 from snapguard._tools.tool import Home, Tool, defined_tools
 from snapguard._values.tree import unpack
@@ -28,7 +27,7 @@ class Doubt(NamedTuple):
 
 
 def about(
-    call: Call, step: StepState, intent: r.Intent, earlier: witness.Caller | None
+    call: Call, step: StepState, intent: r.Intent, earlier: callers.Caller | None
 ) -> Doubt | None:
     """The gravest doubt. `earlier` is the caller that made or matched the step in this process."""
     found = list(_doubts(call, step, intent, earlier))
@@ -41,13 +40,13 @@ def arguments_differ(step: StepState, call: Call) -> bool:
 
 
 def _doubts(
-    call: Call, step: StepState, intent: r.Intent, earlier: witness.Caller | None
+    call: Call, step: StepState, intent: r.Intent, earlier: callers.Caller | None
 ) -> Iterator[Doubt]:
     is_finished = step.status == "done"
     if earlier is not None and call.outside_key is not None:
         # A retry is often made on an instance that was built anew from the same values.
         is_rebuilt = not is_finished and call.shows_its_instance
-        mine = witness.caller_of(call, made_it=False)
+        mine = callers.caller_of(call, made_it=False)
         if difference := earlier.differs_from(mine, is_rebuilt=is_rebuilt):
             yield Doubt(difference)
     if arguments_differ(step, call):

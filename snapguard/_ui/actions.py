@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from snapguard._admin.deciding import owning, parsed_result, settlement
 from snapguard._api.handles import Operator
 from snapguard._journal.journal import Journal
-from snapguard._journal.journal_store import Vault
+from snapguard._journal.journal_store import JournalStore
 from snapguard._journal.stored import step_state
 from snapguard._model.errors import RunBusy, UsageError
 from snapguard._model.state import RunState
@@ -24,17 +24,17 @@ Form = Mapping[str, str]
 _NAMED_EFFECTS = 8
 
 
-class Outcome(NamedTuple):
+class Notice(NamedTuple):
     notice: str
     address: str  # of the page that shows it
 
 
 class Actions:
-    def __init__(self, vault: Vault, links: Links) -> None:
-        self._vault = vault
+    def __init__(self, journals: JournalStore, links: Links) -> None:
+        self._journals = journals
         self._links = links
 
-    def settle(self, run: OpenRun, form: Form) -> Outcome:
+    def settle(self, run: OpenRun, form: Form) -> Notice:
         journal, number = run.journal, number_in(form, "step")
         applied = _choice(form, "verdict", yes="applied", no="not-applied")
         text = form.get("result", "").strip()
@@ -58,9 +58,9 @@ class Actions:
         notice = clip(settlement(journal, step_detail(journal, number)), 500)
         on_its_page = form.get("back") == "step"
         links = self._links
-        return Outcome(notice, links.step(run.id, number) if on_its_page else links.run(run.id))
+        return Notice(notice, links.step(run.id, number) if on_its_page else links.run(run.id))
 
-    def restore(self, run: OpenRun, form: Form) -> Outcome:
+    def restore(self, run: OpenRun, form: Form) -> Notice:
         number = number_in(form, "step")
 
         def check(journal: Journal) -> None:
@@ -72,7 +72,7 @@ class Actions:
         step_detail(run.journal, number)
         check(run.journal)
         try:
-            with owning(self._vault, run.id) as owned:
+            with owning(self._journals, run.id) as owned:
                 check(owned._journal)
                 remaining = [step.number for step in owned.restore(number)]
                 unknown = [step.number for step in owned.dirty() if step.number >= number]
@@ -81,9 +81,9 @@ class Actions:
         notice = f"Restored the memory of step {number}. {_what_remains(remaining)}"
         if unknown:
             notice += f" Dirty {_named(unknown)} may have taken effect too."
-        return Outcome(notice, self._links.step(run.id, number))
+        return Notice(notice, self._links.step(run.id, number))
 
-    def unblock(self, run: OpenRun, form: Form) -> Outcome:
+    def unblock(self, run: OpenRun, form: Form) -> Notice:
         """The form has the target's place, because its text may have been redacted."""
         journal, index = run.journal, number_in(form, "target")
         target = journal.read(lambda state: next(islice(state.ledger.targets, index, None), None))
@@ -99,14 +99,14 @@ class Actions:
         ledger.unblock(target)
         notice = f"Unblocked {quoted(target)}, which is now {ledger[target].bucket}."
         view = {name: form.get(name) for name in ("bucket", "search", "offset")}
-        return Outcome(notice, self._links.run(run.id, "ledger", **view))
+        return Notice(notice, self._links.run(run.id, "ledger", **view))
 
-    def hold(self, run: OpenRun, form: Form) -> Outcome:
+    def hold(self, run: OpenRun, form: Form) -> Notice:
         release = _choice(form, "change", yes="release", no="hold")
         _check(run.journal, form, "The run", lambda state: stamps.of_run(run.journal))
         Operator(run.journal).hold(release=release)
         notice = "The hold is released." if release else "The run is held: prune will keep it."
-        return Outcome(notice, self._links.run(run.id))
+        return Notice(notice, self._links.run(run.id))
 
 
 def _choice(form: Form, name: str, *, yes: str, no: str) -> bool:

@@ -11,7 +11,7 @@ from datetime import datetime
 
 from snapguard._admin.retention import Reason, kept_until
 from snapguard._journal.journal import Journal
-from snapguard._journal.journal_store import Vault
+from snapguard._journal.journal_store import JournalStore
 from snapguard._journal.stored import moment
 from snapguard._model.errors import CorruptStore, SnapguardError
 from snapguard._model.state import RunState
@@ -53,8 +53,8 @@ class OpenRun:
 
 
 class OpenRuns:
-    def __init__(self, vault: Vault) -> None:
-        self._vault = vault
+    def __init__(self, journals: JournalStore) -> None:
+        self._journals = journals
         self._runs: dict[str, OpenRun] = {}  # the least recently used first
         self._lock = threading.Lock()
 
@@ -76,7 +76,7 @@ class OpenRuns:
 
     def _current(self, run_id: str) -> OpenRun:
         # Unwrapping the key afresh notices a pruned run, a lost key, and a new run with the old id.
-        fresh = OpenRun(self._vault.journal(run_id))
+        fresh = OpenRun(self._journals.journal(run_id))
         fresh.journal.log.close()
         with self._lock:
             run = self._runs.pop(run_id, fresh)

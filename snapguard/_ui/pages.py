@@ -10,7 +10,7 @@ from starlette.responses import Response
 from snapguard._admin.listing import list_runs, status_for
 from snapguard._admin.survey import Problem, noting
 from snapguard._journal.journal import Journal
-from snapguard._journal.journal_store import Vault
+from snapguard._journal.journal_store import JournalStore
 from snapguard._model import errors
 from snapguard._model.entries import BUCKETS
 from snapguard._model.state import RunState
@@ -41,8 +41,8 @@ _CODES: dict[type, int] = {
 
 
 class Pages:
-    def __init__(self, vault: Vault, runs: OpenRuns, renderer: Renderer) -> None:
-        self._vault = vault
+    def __init__(self, journals: JournalStore, runs: OpenRuns, renderer: Renderer) -> None:
+        self._journals = journals
         self._runs = runs
         self._renderer = renderer
 
@@ -50,7 +50,7 @@ class Pages:
         query = request.query_params
         search, latest_first = query.get("search", "").strip(), query.get("order") == "latest"
         page = list_runs(
-            self._vault,
+            self._journals,
             limit=_RUNS,
             offset=number_in(query, "offset", 0),
             search=search,
@@ -177,7 +177,7 @@ class Pages:
         elif isinstance(error, errors.RunNotFound):
             # A run whose id is unreadable is listed under its folder's name.
             listed: list[Problem] = []
-            with noting(listed, self._vault, run_id_of(str(segment))):
+            with noting(listed, self._journals, run_id_of(str(segment))):
                 raise error
             kind, message = (listed[0].kind, listed[0].message) if listed else ("missing", message)
         elif isinstance(error, errors.SnapguardError) and status != 400:

@@ -15,9 +15,9 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from snapguard._journal.journal_store import Vault
+from snapguard._journal.journal_store import JournalStore
 from snapguard._model.errors import SnapguardError
-from snapguard._ui.actions import Actions, Form, Outcome
+from snapguard._ui.actions import Actions, Form, Notice
 from snapguard._ui.cache import OpenRun, OpenRuns
 from snapguard._ui.gate import LOOPBACK, Gate
 from snapguard._ui.links import Links, run_id_of
@@ -29,14 +29,14 @@ LARGEST_FORM = 1 << 20
 
 
 class Site:
-    def __init__(self, vault: Vault, listener: socket.socket, *, read_only: bool) -> None:
+    def __init__(self, journals: JournalStore, listener: socket.socket, *, read_only: bool) -> None:
         port, token = listener.getsockname()[1], secrets.token_urlsafe(24)
         self._listener = listener
         self._read_only = read_only
-        self._links, self._runs, self._notices = Links(token), OpenRuns(vault), Notices()
+        self._links, self._runs, self._notices = Links(token), OpenRuns(journals), Notices()
         self.url = f"http://{LOOPBACK}:{port}{self._links.to('/')}"
-        renderer = Renderer(self._links, self._notices, vault.location, read_only=read_only)
-        pages, actions = Pages(vault, self._runs, renderer), Actions(vault, self._links)
+        renderer = Renderer(self._links, self._notices, journals.location, read_only=read_only)
+        pages, actions = Pages(journals, self._runs, renderer), Actions(journals, self._links)
         routes = [
             Route("/", pages.runs),
             Route("/runs/{run}", pages.of_run(pages.timeline)),
@@ -66,9 +66,9 @@ class Site:
         self.server.run([self._listener])
 
     def _acting(
-        self, act: Callable[[OpenRun, Form], Outcome]
+        self, act: Callable[[OpenRun, Form], Notice]
     ) -> Callable[[Request], Awaitable[Response]]:
-        def perform(run_id: str, form: Form) -> Outcome:
+        def perform(run_id: str, form: Form) -> Notice:
             with self._runs.opened(run_id) as run:
                 return act(run, form)
 

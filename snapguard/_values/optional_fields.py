@@ -24,11 +24,11 @@ _EMPTY = {canonical([]), canonical({}), canonical([t.TAGS[t.SET]])}
 class Thinner:
     """Takes optional fields out of trees, and notes which. With `shapes`, only the newer ones."""
 
-    def __init__(self, met: Mapping[tuple[str, str], type], shapes: Shapes | None = None) -> None:
+    def __init__(self, known: Mapping[tuple[str, str], type], shapes: Shapes | None = None) -> None:
         self.defaults: dict[str, bytes] = {}  # by "Class.field"
         self.filled: dict[str, list[t.Tree]] = {}  # what factories made
         self.unsure: set[str] = set()  # may have been given, or made by a factory
-        self._met = met
+        self._known = known
         self._shapes = shapes
 
     def thin(self, tree: t.Tree) -> t.Tree:
@@ -40,7 +40,7 @@ class Thinner:
             return [self.thin(item) for item in tree]
         fields = {name: self.thin(value) for name, value in tree[3].items()}
         had = None if self._shapes is None else self._shapes.get(tree[2], fields)
-        for name, default in defaults_of(self._met.get((tree[1], tree[2]))).items():
+        for name, default in defaults_of(self._known.get((tree[1], tree[2]))).items():
             if name not in (had or ()) and self._was_not_given(tree, name, default, fields[name]):
                 del fields[name]
         return [*tree[:3], fields, tree[4]]
@@ -57,7 +57,7 @@ class Thinner:
             return not thinned[3]
         if type(value) in (list, dict) and tag <= t.COUNTER:
             return canonical(value) in _EMPTY
-        if not classes.is_pydantic(self._met[tree[1], tree[2]]):
+        if not classes.is_pydantic(self._known[tree[1], tree[2]]):
             self.unsure.add(label)
         elif name not in tree[4]["set"]:
             self.filled.setdefault(label, []).append(value)

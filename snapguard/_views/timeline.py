@@ -50,7 +50,7 @@ def timeline(
 
     def look(state: RunState) -> Timeline:
         found: list[StepState | Event] = [*state.steps.values(), *state.events]
-        found.sort(key=lambda one: one.position if isinstance(one, Event) else one.intent_record)
+        found.sort(key=lambda one: one.seq if isinstance(one, Event) else one.intent_record)
         start = max(len(found) + offset, 0) if offset < 0 else offset
         if step is not None:
             index = found.index(step_state(state, step, journal.run_id))

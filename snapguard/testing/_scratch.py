@@ -3,15 +3,15 @@
 from pathlib import Path
 
 from snapguard._admin.store import Store
-from snapguard._journal import replay_specs as replaying
-from snapguard._journal.journal_store import Vault
+from snapguard._journal import replay_specs
+from snapguard._journal.journal_store import JournalStore
 from snapguard._journal.keys import new_key
 from snapguard._journal.settings import Settings
 from snapguard._model.errors import SnapguardError
 from snapguard._values.show import printable
 
 # These would lead a program back to the user's own key or runs.
-MISLEADING_VARIABLES = ("SNAPGUARD_KEY_FILE", replaying.VARIABLE)
+MISLEADING_VARIABLES = ("SNAPGUARD_KEY_FILE", replay_specs.VARIABLE)
 _MOST_TIMELINES, _MOST_ENTRIES = 5, 100
 
 
@@ -19,9 +19,9 @@ class ScratchStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.key = new_key()
-        self._vault = Vault(folder, [self.key], Settings())
-        self._vault.backend.prepare()
-        self.store = Store(self._vault)
+        self._journals = JournalStore(folder, [self.key], Settings())
+        self._journals.backend.prepare()
+        self.store = Store(self._journals)
 
     @property
     def variables(self) -> dict[str, str]:
@@ -30,7 +30,7 @@ class ScratchStore:
 
     def run_ids(self) -> list[str]:
         """The latest first."""
-        listed = self._vault.backend.listing()
+        listed = self._journals.backend.listing()
         return [run.run_id for run in sorted(listed, key=lambda run: -run.updated_at)]
 
     def timelines(self) -> str:

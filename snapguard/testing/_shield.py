@@ -7,7 +7,7 @@ from typing import Any
 from unittest import mock
 
 from snapguard._api.ambient import leave_process_wide
-from snapguard._journal.journal_store import DEFAULT_FOLDER, Vault, _nearest_folder
+from snapguard._journal.journal_store import DEFAULT_FOLDER, JournalStore, _nearest_folder
 from snapguard._journal.settings import load_settings
 from snapguard._model.errors import SnapguardError, UsageError
 from snapguard.testing._faults import Installed
@@ -26,17 +26,19 @@ class _Shield(Installed):
             return str(self._scratch.folder), [self._scratch.key]
         return address, keys
 
-    def refusing(self, open_run: Callable[[Vault, str], Any]) -> Callable[[Vault, str], Any]:
+    def refusing(
+        self, open_run: Callable[[JournalStore, str], Any]
+    ) -> Callable[[JournalStore, str], Any]:
         """A connection made before the test has its store already, and cannot be led away."""
 
-        def checked(vault: Vault, run_id: str) -> Any:
-            if _resolved(vault.address) in self._own_stores:
+        def checked(journals: JournalStore, run_id: str) -> Any:
+            if _resolved(journals.address) in self._own_stores:
                 raise UsageError(
                     "This test has a temporary store, but its code connected to the real one at "
-                    f"{vault.location} before the test began. Call connect() inside a function, "
+                    f"{journals.location} before the test began. Call connect() inside a function, "
                     "or replace the connection in the test."
                 )
-            return open_run(vault, run_id)
+            return open_run(journals, run_id)
 
         return checked
 
@@ -55,8 +57,8 @@ def standing_in(scratch: ScratchStore) -> Iterator[None]:
         os.environ.update(scratch.variables)
         undo.enter_context(shield)
         for name in ("create", "find"):
-            checked = shield.refusing(getattr(Vault, name))
-            undo.enter_context(mock.patch.object(Vault, name, checked))
+            checked = shield.refusing(getattr(JournalStore, name))
+            undo.enter_context(mock.patch.object(JournalStore, name, checked))
         undo.callback(leave_process_wide)
         yield
 

@@ -116,7 +116,7 @@ class Trial:
         steps = ", ".join(map(str, doubts))
         truths = [truth for doubt in doubts if (truth := self._truth(doubt)) is not None]
         if len(truths) < len(doubts):
-            unnoticed = not has_stopped and not any(doubt.step.met for doubt in doubts)
+            unnoticed = not has_stopped and not any(doubt.step.stopped_a_call for doubt in doubts)
             if unnoticed and (failure := self._check()):
                 return failure
             return Verdict("dirty", f"Left dirty: {steps}. {NOT_JUDGED}")

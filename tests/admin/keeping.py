@@ -41,16 +41,16 @@ def command(*arguments, code=0):
 
 
 def run_ids(store=None):
-    return sorted(listed.run_id for listed in snapguard.connect(store)._vault.backend.listing())
+    return sorted(listed.run_id for listed in snapguard.connect(store)._journals.backend.listing())
 
 
 def rows_of(run_id):
-    with closing(snapguard.connect()._vault.backend.open(run_id)) as log:
+    with closing(snapguard.connect()._journals.backend.open(run_id)) as log:
         return list(log.rows(1, log.end().position))
 
 
 def journal_file(run_id):
-    return Path(snapguard.connect()._vault.backend.where(run_id), "journal.db")
+    return Path(snapguard.connect()._journals.backend.where(run_id), "journal.db")
 
 
 def edit(run_id, statement, *values):
@@ -66,11 +66,11 @@ def spoil(run_id, position, column="body"):
     """Flip one bit of a stored record, in either kind of store."""
     store, row = snapguard.connect(), rows_of(run_id)[position - 1]
     spoilt = flipped(getattr(row, column), 14)
-    if store._vault.backend.embedded:
+    if store._journals.backend.embedded:
         edit(run_id, f"UPDATE records SET {column} = ? WHERE tag = ?", spoilt, row.tag)
     else:
         change = f"{column} = '\\x{spoilt.hex()}' WHERE tag = '\\x{row.tag.hex()}'"
-        sql(store._vault.address, f"UPDATE snapguard.records SET {change}")
+        sql(store._journals.address, f"UPDATE snapguard.records SET {change}")
 
 
 # Dies for real at the n-th change to the file system.

@@ -42,10 +42,10 @@ def test_every_part_of_every_record_is_covered():
     for row in rows_of("r"):
         for column in ("tag", "head", "body"):
             good = getattr(row, column)
-            change = f"UPDATE records SET {column} = ? WHERE position = {row.position}"
+            change = f"UPDATE records SET {column} = ? WHERE position = {row.seq}"
             for bad in {good + b"\0", good[:-1], b"", "text"} - {good}:
                 edit("r", change, bad)
-                assert places(snapguard.connect().check())[0] == ("r", row.position)
+                assert places(snapguard.connect().check())[0] == ("r", row.seq)
             edit("r", change, good)
     assert snapguard.connect().check().ok
 
@@ -62,7 +62,7 @@ def test_missing_records_are_damage(which):
     ("entry", "cause"),
     [
         (lambda digest: encode(r.Saved(bytes(16))), "refers to is missing"),
-        (lambda digest: encode(r.Met(99)), "not there"),
+        (lambda digest: encode(r.StoppedACall(99)), "not there"),
         (lambda digest: encode(r.Held(True), blobs={bytes(16): b"x"}), "match its hash"),
         (
             lambda digest: encode(r.Hinted(1), r.Outcome(r.Value(blob=bytes(16)))),
@@ -79,12 +79,12 @@ def test_missing_records_are_damage(which):
 )
 def test_an_authentic_record_must_also_make_sense(entry, cause):
     make_run()
-    journal = snapguard.connect()._vault.journal("r")
+    journal = snapguard.connect()._journals.journal("r")
     tip = journal.log.end()
     row = journal.sealer.seal(tip, *entry(journal.sealer.digest)[1:])
     journal.log.append([row], tip, 0)
     (problem,) = snapguard.connect().check().damage
-    assert problem.position == row.position
+    assert problem.position == row.seq
     assert cause in problem.message
 
 

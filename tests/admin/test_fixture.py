@@ -160,7 +160,7 @@ def browsed():
 
 def test_no_credential_host_or_key_is_left(any_store, browsed):
     store = snapguard.connect()
-    data_key = store._vault.keyring().unwrap("r", store._vault.backend.open("r").header())
+    data_key = store._journals.keyring().unwrap("r", store._journals.backend.open("r").header())
     keys = [os.environ["SNAPGUARD_KEY"], base64.b64encode(data_key).decode(), data_key.hex()]
     text = freeze()
     hidden = [PASSWORD, SESSION, TOKEN, "pinned-secret", "first-pass", "other-pass", *keys]
@@ -186,7 +186,7 @@ def test_a_redacted_run_still_replays_with_any_credential(browsed):
 
 
 def test_no_digest_confirms_a_guessed_credential(browsed):
-    journal = snapguard.connect()._vault.journal("r")
+    journal = snapguard.connect()._journals.journal("r")
     first, second, *pings = journal.read(lambda state: [s.began for s in state.steps.values()])
     telling = [first.identity[0], second.identity[0], *(began.identity[0] for began in pings)]
     telling += [began.arguments for began in (first, second, *pings)]
@@ -219,7 +219,7 @@ def unlocking(**options):
 )
 def test_a_credential_in_the_key_leaves_no_digest_and_is_announced(key, caplog):
     unlocking(key=key)
-    journal = snapguard.connect()._vault.journal("r")
+    journal = snapguard.connect()._journals.journal("r")
     identity = journal.read(lambda state: state.steps[1].began.identity)
     text = freeze()
     left = [digest for digest in identity if base64.b64encode(digest).decode() in text]
@@ -248,7 +248,9 @@ def test_a_hooks_ticket_and_the_fence_are_left_out():
     with snapguard.run("r", allow_paths=["/srv/private"]):
         pass
     hooked = r.Began(1, "Bash", (b"id",), b"", b"key", None, ticket='["c", ["s", "a", "web7"]]')
-    snapguard.connect()._vault.journal("r").transact(lambda draft: draft.add(hooked, r.Intent({})))
+    snapguard.connect()._journals.journal("r").transact(
+        lambda draft: draft.add(hooked, r.Intent({}))
+    )
     text = freeze()
     assert ("web7" in text, "allow_paths" in text) == (False, False)
     with snapguard.replay("f.json", from_step=2) as run:
@@ -347,6 +349,6 @@ def test_an_edited_fixture_opens_or_is_refused_cleanly():
         except snapguard.SnapguardError as error:
             assert "edited" in str(error)
         else:
-            assert journal.tip.position == len(document["records"])
+            assert journal.tip.seq == len(document["records"])
 
     fuzz()

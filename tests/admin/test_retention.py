@@ -8,7 +8,7 @@ from freezegun import freeze_time
 
 import snapguard
 from snapguard._admin import retention
-from snapguard._engine import runner as attempt
+from snapguard._engine import runner
 from snapguard._model import records as r
 from tests.admin.keeping import DIE_AT, command, make_run, run_ids, send, spoil
 from tests.support import KILLED, OTHER_KEY, effects, python, script
@@ -81,7 +81,7 @@ def test_it_frees_the_space_and_cleans_leftovers(store, no_wait):
     make_run()
     (store / "scratch" / "new-0123").mkdir()
     assert len(prune(dry_run=True).leftovers) == len(prune().leftovers) == 1
-    assert snapguard.connect()._vault.backend.size() < 200
+    assert snapguard.connect()._journals.backend.size() < 200
     assert snapguard.connect().check().leftovers == []
 
 
@@ -94,7 +94,7 @@ def test_what_matters_stays_however_old(any_store, no_wait):
     store.hold("held")
     spoil("bad body", 4)
     unreported = r.Began(3, "hooked", (b"id",), b"", b"key", None, ticket="t1")
-    store._vault.journal("ticket").transact(lambda draft: draft.add(unreported, r.Intent({})))
+    store._journals.journal("ticket").transact(lambda draft: draft.add(unreported, r.Intent({})))
     agent = script("with snapguard.run('killed'):\n    guard(lambda: die(), name='die')()")
     assert python(agent).returncode == KILLED
     with snapguard.run("live"):
@@ -104,7 +104,7 @@ def test_what_matters_stays_however_old(any_store, no_wait):
             # A server may not yet have noticed that the killed owner's connection is gone.
             assert report.kept.pop("killed") in (
                 "dirty",
-                *["live"] * (not store._vault.backend.embedded),
+                *["live"] * (not store._journals.backend.embedded),
             )
             assert report.kept == {
                 "dirty": "dirty",
@@ -153,7 +153,7 @@ def test_an_archive_goes_back_over_its_tombstone_and_an_older_export_does_not(an
     with snapguard.run("a/b é"):
         send("cy")
     assert effects() == ["ana", "bo", "cy"]
-    assert snapguard.connect()._vault.backend.tombstones() == {}
+    assert snapguard.connect()._journals.backend.tombstones() == {}
 
 
 def test_a_later_run_with_the_same_id_keeps_the_earlier_archive(no_wait):
@@ -183,8 +183,8 @@ def test_a_run_stays_unless_its_archive_is_written_and_reads_back(no_wait, monke
 def test_a_disk_that_fills_during_a_long_run_is_announced_once(monkeypatch, caplog):
     store = snapguard.connect()
     with snapguard.run("r", store=store):
-        monkeypatch.setattr(store._vault.backend, "free_space", lambda: 5 << 20)
-        for number in range(2 * attempt._STEPS_BETWEEN_DISK_CHECKS):
+        monkeypatch.setattr(store._journals.backend, "free_space", lambda: 5 << 20)
+        for number in range(2 * runner._STEPS_BETWEEN_DISK_CHECKS):
             send(number)
     assert caplog.text.count("has 5 MiB left") == 1
 

@@ -61,7 +61,7 @@ def test_import_needs_the_key_and_wraps_under_the_first(exported):
 def test_a_cut_at_any_record_boundary_is_refused(exported):
     end = len(exported)
     for row in reversed(rows_of("r")):
-        end -= 24 + len(row.head) + len(row.body)
+        end -= 24 + len(row.head) + len(row.payload)
         assert exported[end + 8 : end + 24] == row.tag
         assert "cut short" in refusal(exported[:end])
 
@@ -94,7 +94,7 @@ def test_a_refused_file_makes_no_table(exported, postgres_url):
         Path("bad").write_bytes(bad)
         with pytest.raises((snapguard.CorruptStore, snapguard.UsageError)):
             store.import_run("bad")
-    assert not store._vault.backend.exists()
+    assert not store._journals.backend.exists()
 
 
 def test_an_oversized_file_or_record_is_refused_without_reading_it(exported):
@@ -107,7 +107,7 @@ def test_an_oversized_file_or_record_is_refused_without_reading_it(exported):
 
 def test_a_file_that_would_fill_the_disk_is_refused(exported, monkeypatch):
     store = snapguard.connect("target")
-    monkeypatch.setattr(store._vault.backend, "free_space", lambda: 100)
+    monkeypatch.setattr(store._journals.backend, "free_space", lambda: 100)
     with pytest.raises(snapguard.LimitExceeded):
         store.import_run("r.sgrun")
 

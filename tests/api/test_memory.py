@@ -115,7 +115,7 @@ def test_large_memory_warns_once_and_unchanged_fields_are_stored_once(store, cap
             run.memory.cursors["n"] = n
             act()
     assert caplog.text.count("largest field is 'goal'") == 1
-    assert snapguard.connect()._vault.backend.size() < 300_000
+    assert snapguard.connect()._journals.backend.size() < 300_000
 
 
 def test_versions():

@@ -27,7 +27,9 @@ def test_any_text_is_a_run_id(store):
         with snapguard.run(run_id):
             assert send("ana") == run_id
     assert len(list((store / "runs").iterdir())) == len(ids)
-    assert sorted(row.run_id for row in snapguard.connect()._vault.backend.listing()) == sorted(ids)
+    assert sorted(row.run_id for row in snapguard.connect()._journals.backend.listing()) == sorted(
+        ids
+    )
 
 
 @pytest.mark.parametrize(

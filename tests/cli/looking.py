@@ -23,7 +23,7 @@ def data(*arguments, **options):
 
 
 def records(run_id):
-    return snapguard.connect()._vault.journal(run_id).log.end()
+    return snapguard.connect()._journals.journal(run_id).log.end()
 
 
 def is_terminal_safe(text):

@@ -14,7 +14,7 @@ def test_it_makes_a_store_and_a_key_with_nothing_set(monkeypatch):
 
     made = cli("init")
 
-    key_file = snapguard.connect()._vault.keyring().managed_file
+    key_file = snapguard.connect()._journals.keyring().managed_file
     assert made.returncode == 0
     assert str(key_file) in made.stdout
     assert key_file.read_text().strip() not in made.stdout + made.stderr
@@ -24,7 +24,7 @@ def test_it_makes_a_store_and_a_key_with_nothing_set(monkeypatch):
 
 def test_it_leaves_no_run_and_changes_nothing_the_second_time(any_store):
     assert data("init")["created"]
-    backend = snapguard.connect()._vault.backend
+    backend = snapguard.connect()._journals.backend
     assert (backend.listing(), backend.tombstones()) == ([], {})
     posted("kept", "ana")
 

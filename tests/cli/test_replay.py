@@ -152,4 +152,4 @@ def test_the_store_that_is_named_is_the_one_replayed(sent, store):
     shutil.copytree(store, "copy")
     elsewhere = os.environ | {"SNAPGUARD_STORE": "elsewhere"}
     assert replay("--store", "copy", env=elsewhere).stdout.split()[-3:] == sent
-    assert (snapguard.connect("elsewhere")._vault.backend.exists(), effects()) == (False, [])
+    assert (snapguard.connect("elsewhere")._journals.backend.exists(), effects()) == (False, [])

@@ -33,10 +33,10 @@ def test_status_progress_and_size(any_store):
 
 
 def test_pages_say_what_they_leave_out_and_json_leaves_out_nothing(monkeypatch):
-    vault = snapguard.connect()._vault
+    journals = snapguard.connect()._journals
     names = [f"Run-{n:02}" for n in range(53)]
     for name in names:
-        vault.create(name)
+        journals.create(name)
 
     assert "Showing 1 to 50 of 53 runs. For more, add --offset 50" in snap("runs").stdout
     assert "Showing 51 to 53 of 53 runs. The" in snap("runs", "--offset", 50).stdout
@@ -46,11 +46,11 @@ def test_pages_say_what_they_leave_out_and_json_leaves_out_nothing(monkeypatch):
     assert ids("--search", "run-5") == ["Run-52", "Run-51", "Run-50"]
     snap("runs", "--all", "--limit", 1, code=2)
 
-    opened, really_open = [], vault.backend.open
+    opened, really_open = [], journals.backend.open
     monkeypatch.setattr(
-        vault.backend, "open", lambda name: opened.append(name) or really_open(name)
+        journals.backend, "open", lambda name: opened.append(name) or really_open(name)
     )
-    assert list_runs(vault, limit=2).total == 53
+    assert list_runs(journals, limit=2).total == 53
     assert opened == ["Run-52", "Run-51"]
 
 
@@ -59,7 +59,7 @@ def test_runs_that_do_not_open_are_listed_with_their_problem():
         posted(name, "ana")
     with snapguard.run("foreign", store=snapguard.connect(keys=[OTHER_KEY])):
         pass
-    where = snapguard.connect()._vault.backend.where
+    where = snapguard.connect()._journals.backend.where
     with closing(sqlite3.connect(Path(where("altered"), "journal.db"))) as database, database:
         database.execute("DELETE FROM records WHERE position = 3")
     shutil.rmtree(emptied := Path(where("emptied")))

@@ -28,7 +28,7 @@ def test_after_a_kill_it_gives_a_command_that_works_when_pasted():
 
     assert records(run_id) == before
     assert ": interrupted, 2 steps, 1 dirty" in shown
-    assert snapguard.connect()._vault.backend.where(run_id) in shown
+    assert snapguard.connect()._journals.backend.where(run_id) in shown
     assert "over budget" in next(line for line in shown.splitlines() if " look " in line)
     assert "-- crashed" in shown
     assert f"To clean up: {hint}\n" in shown

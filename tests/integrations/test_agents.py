@@ -12,7 +12,7 @@ import pytest
 import snapguard
 from snapguard import guard
 from snapguard._journal import probes
-from snapguard.integrations._shared import late as _late
+from snapguard.integrations._shared import late
 from tests.integrations.scripted.mail import (
     ANA,
     ANA_REWORDED,
@@ -85,7 +85,7 @@ def test_a_blocking_tool_that_outlives_the_timeout_is_not_run_again(fw, how):
     def finish():
         released.set()
         eventually(lambda: [status for _, status in statuses()] == ["done"])
-        eventually(lambda: all(flight.ending for flight in _late._unclaimed.values()))
+        eventually(lambda: all(flight.ending for flight in late._unclaimed.values()))
 
     repeats = how in ("unlisted", "decorated to repeat")
     if how == "listed":

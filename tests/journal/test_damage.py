@@ -27,7 +27,7 @@ def agent(run_id="r"):
 
 
 def folder(run_id="r"):
-    return Path(snapguard.connect()._vault.backend.where(run_id))
+    return Path(snapguard.connect()._journals.backend.where(run_id))
 
 
 def sql(statement, *parameters, run_id="r"):

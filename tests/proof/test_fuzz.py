@@ -110,13 +110,13 @@ class Rows:
         return Tip(*self._rows[-1][:2])
 
     def heads(self, after, limit):
-        return [row[:3] for row in self._rows if row.position > after][:limit]
+        return [row[:3] for row in self._rows if row.seq > after][:limit]
 
     def rows(self, first, last):
-        return [row for row in self._rows if first <= row.position <= last]
+        return [row for row in self._rows if first <= row.seq <= last]
 
     def size(self):
-        return sum(len(row.head) + len(row.body) for row in self._rows)
+        return sum(len(row.head) + len(row.payload) for row in self._rows)
 
     def holder(self):
         return None
@@ -142,7 +142,7 @@ def read_all(journal, rows):
 
 
 def test_any_change_to_a_sealed_record_is_damage(journal):
-    rows = journal.log.rows(1, journal.tip.position)
+    rows = journal.log.rows(1, journal.tip.seq)
     assert "undone" in read_all(journal, rows)
 
     @tries(200)
@@ -163,9 +163,9 @@ def test_any_change_to_a_sealed_record_is_damage(journal):
 def plain(journal):
     """The head and the body of each record, unsealed."""
     sealer, records, tag = journal.sealer, [], START.tag
-    for row in journal.log.rows(1, journal.tip.position):
-        body = row.body and sealer.open_body(row.position, row.tag, row.body)
-        records.append([sealer.open_head(row.position, tag, row.tag, row.head), body])
+    for row in journal.log.rows(1, journal.tip.seq):
+        body = row.payload and sealer.open_payload(row.seq, row.tag, row.payload)
+        records.append([sealer.open_head(row.seq, tag, row.tag, row.head), body])
         tag = row.tag
     return records
 

@@ -39,7 +39,7 @@ def send(to, body="Hi"):
 
 
 def records():
-    return snapguard.connect()._vault.backend.open("r").end()
+    return snapguard.connect()._journals.backend.open("r").end()
 
 
 def wave():

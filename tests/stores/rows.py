@@ -14,7 +14,7 @@ def row(position, body=b"body"):
 
 
 def tip(row):
-    return Tip(row.position, row.tag)
+    return Tip(row.seq, row.tag)
 
 
 def new_log(backend, run_id="run", length=1):
@@ -23,7 +23,7 @@ def new_log(backend, run_id="run", length=1):
 
 
 def backend_at(location):
-    return snapguard.connect(location)._vault.backend
+    return snapguard.connect(location)._journals.backend
 
 
 def until(is_so):

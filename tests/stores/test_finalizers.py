@@ -47,7 +47,7 @@ def test_no_python_code_runs_when_a_closed_connection_is_collected(url):
         import gc, threading
         with snapguard.run("r"):
             pass
-        backend = snapguard.connect()._vault.backend
+        backend = snapguard.connect()._journals.backend
         [(pool, _)] = snapguard._stores.postgres._shared.values()
         kept = [pool._links, *pool._spare]  # as the traceback of a failed statement would
         backend.close()

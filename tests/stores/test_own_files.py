@@ -56,7 +56,7 @@ def names(store):
 
 def grow(log):
     end = log.end()
-    assert log.append([row(end.position + 1)], end, 2.0)
+    assert log.append([row(end.seq + 1)], end, 2.0)
 
 
 @pytest.fixture

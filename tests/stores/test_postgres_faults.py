@@ -133,7 +133,7 @@ def test_every_other_write_gives_its_true_answer_after_a_lost_reply(proxy):
     losing(b"DELETE FROM snapguard.leases", log.release)
     assert log.holder() is None
     assert losing(b"SET format", log.swap_header, HEADER, HEADER._replace(wrapped_key=b"new"))
-    assert losing(b"SET pruned", log.bury, log.end(), 2.0)
+    assert losing(b"SET pruned", log.replace_with_tombstone, log.end(), 2.0)
     assert losing(b"DELETE FROM snapguard.runs", backend.forget, "run")
     assert backend.open("long").end() == tip(rows[-1])
 

@@ -41,8 +41,8 @@ def everything_in(error):
 )
 def test_a_location_is_the_url_without_its_secrets(given, shown):
     store = snapguard.connect(given)  # nothing is contacted until it is used
-    assert (store.location, store._vault.backend.where("run")) == (shown, shown)
-    assert "hun" not in repr(store) + repr(vars(store._vault.backend._server.pool))
+    assert (store.location, store._journals.backend.where("run")) == (shown, shown)
+    assert "hun" not in repr(store) + repr(vars(store._journals.backend._server.pool))
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,7 @@ def test_a_role_without_ddl_rights_works_once_an_admin_has_prepared(url, agent):
     with snapguard.run("other", store=agent_url):
         assert double(2) == 4
     log = backend_at(agent_url).open("other")
-    assert log.bury(log.end(), 1.0)
+    assert log.replace_with_tombstone(log.end(), 1.0)
 
 
 def test_a_role_that_owns_only_an_empty_schema_fills_it(url, agent):
@@ -243,7 +243,7 @@ def test_commits_are_synced_whatever_the_default(url, default, used):
     log.append([row(2)], log.end(), 2.0)
     log.swap_header(HEADER, HEADER._replace(wrapped_key=b"other"))
     log.release()
-    log.bury(log.end(), 3.0)
+    log.replace_with_tombstone(log.end(), 3.0)
     backend.forget("run")
     assert sql(url, "SELECT setting FROM seen") == [(used,)] * 7
 

@@ -137,11 +137,11 @@ def test_a_run_has_one_owner_at_a_time(backend):
     second.release()
 
 
-def test_a_buried_run_leaves_a_tombstone_until_it_is_forgotten(backend):
+def test_a_pruned_run_leaves_a_tombstone_until_it_is_forgotten(backend):
     log, other = new_log(backend, length=2), new_log(backend, "other")
     assert not backend.forget("run")
-    assert not log.bury(tip(log.rows(1, 1)[0]), 5.0)
-    assert log.bury(log.end(), 5.0)
+    assert not log.replace_with_tombstone(tip(log.rows(1, 1)[0]), 5.0)
+    assert log.replace_with_tombstone(log.end(), 5.0)
     assert backend.tombstones() == {"run": 5.0}
     assert [found.run_id for found in backend.listing()] == ["other"]
     assert len(other.rows(1, 9)) == 1
@@ -159,7 +159,7 @@ def test_a_tombstone_can_be_replaced_by_its_run(backend):
     rows = list(log.rows(1, 2))
     log.publish(Summary(1, 1, True))
     assert not backend.create("run", HEADER, rows, 6.0, revive=True)
-    assert log.bury(log.end(), 5.0)
+    assert log.replace_with_tombstone(log.end(), 5.0)
     assert backend.create("run", HEADER, rows, 6.0, revive=True)
     assert (backend.tombstones(), backend.listing()) == ({}, [Listing("run", 6.0, Summary())])
     revived = backend.open("run")

@@ -84,7 +84,7 @@ class Client:
 @contextmanager
 def serving(*, read_only=False):
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        site = Site(snapguard.connect()._vault, listener, read_only=read_only)
+        site = Site(snapguard.connect()._journals, listener, read_only=read_only)
         thread = threading.Thread(target=site.serve)
         thread.start()
         try:

@@ -26,14 +26,14 @@ def test_an_empty_store_says_what_to_do(any_store, site):
     page = site.get()
     assert "No runs yet" in page.text and "snapguard demo --store" in page.text
     assert "cluster-password" not in page.html
-    assert not snapguard.connect()._vault.backend.exists()
+    assert not snapguard.connect()._journals.backend.exists()
 
 
 def test_runs_are_searched_and_paged_with_those_that_need_a_person_first(site):
     posted("urgent", "ana", dirty=["ana"])
     store = snapguard.connect()
     for n in range(51):
-        store._vault.create(f"calm-{n:02}")
+        store._journals.create(f"calm-{n:02}")
 
     first = site.get()
 
@@ -65,7 +65,7 @@ def test_a_timeline_shows_nesting_crashes_reuse_and_hints(any_store, site):
 
     story = [
         *(
-            snapguard.connect()._vault.backend.where("r"),
+            snapguard.connect()._journals.backend.where("r"),
             "while a step is unsettled",
             '{"model": "m"}',
         ),
@@ -83,7 +83,7 @@ def test_a_timeline_shows_nesting_crashes_reuse_and_hints(any_store, site):
 
 def test_a_bar_is_drawn_against_the_budget_or_else_the_longest_step():
     posted("r", "ana")
-    row = step_detail(snapguard.connect()._vault.journal("r"), 1).step
+    row = step_detail(snapguard.connect()._journals.journal("r"), 1).step
     times = [(1, 2), (3, 2), (90, 2), (None, 2), (5, None), (10, None)]
     rows = [replace(row, number=n, duration=d, budget=b) for n, (d, b) in enumerate(times)]
     assert list(bars(rows).values()) == [
@@ -342,7 +342,7 @@ def test_the_cache_is_bounded_and_keeps_visited_runs_longest(monkeypatch):
     monkeypatch.setattr(cache, "MOST_ITEMS", 5)
     for run_id, steps in {"a": 1, "b": 1, "c": 1, "large": 6}.items():
         posted(run_id, *range(steps))
-    runs = cache.OpenRuns(snapguard.connect()._vault)
+    runs = cache.OpenRuns(snapguard.connect()._journals)
     a, b = journal("a"), journal("b", visit=False)
     journal("c", visit=False)
     assert journal("b", visit=False) is not b

@@ -27,7 +27,7 @@ def check(cases):
             for value in (before, after):
                 run.memory.cursors = {"x": value}
                 tick()
-    journal = snapguard.connect()._vault.journal("r")
+    journal = snapguard.connect()._journals.journal("r")
     for at, (before, after, expected) in enumerate(cases):
         found = [
             (c.path.removeprefix('cursors["x"]'), c.note or c.kind, c.before, c.after)

@@ -14,7 +14,7 @@ def test_percentiles_are_ranks_of_the_recorded_times():
             tool(n)
         times = sorted(step.duration for step in run.steps())
 
-    [found] = stats(snapguard.connect()._vault.journal("r")).tools
+    [found] = stats(snapguard.connect()._journals.journal("r")).tools
 
     assert (found.calls, found.p50, found.p95, found.max) == (40, times[19], times[37], times[39])
 

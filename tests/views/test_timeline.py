@@ -19,7 +19,7 @@ def test_it_tells_what_happened_in_order():
             outer()
     """)
     assert python(agent).returncode == KILLED
-    journal = snapguard.connect()._vault.journal("r")
+    journal = snapguard.connect()._journals.journal("r")
     assert story(timeline(journal)) == ["started", "pinned", 1, 2, "crashed"]
     with snapguard.run("r") as run:
         run.resolve(2, applied=True)
@@ -62,7 +62,7 @@ def test_an_undo_and_a_retry_name_their_step():
             charge()
         run.rollback(1)
 
-    steps = timeline(snapguard.connect()._vault.journal("r")).entries[1:4]
+    steps = timeline(snapguard.connect()._journals.journal("r")).entries[1:4]
     assert [(step.status, step.notes) for step in steps] == [
         ("undone", ["one effect with step 2"]),
         ("undone", ["attempt 2, after step 1"]),
@@ -72,7 +72,7 @@ def test_an_undo_and_a_retry_name_their_step():
 
 def test_a_page_reads_only_its_own_steps(monkeypatch):
     posted("r", *range(40))
-    journal = snapguard.connect()._vault.journal("r")
+    journal = snapguard.connect()._journals.journal("r")
     journal.read(lambda state: None)
     read, body = set(), journal.body
     monkeypatch.setattr(journal, "body", lambda position: read.add(position) or body(position))

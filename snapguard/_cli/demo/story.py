@@ -7,7 +7,7 @@ import sys
 import click
 
 from snapguard._cli.demo.agent import INCIDENTS
-from snapguard._cli.demo.trial import FATAL_TICKET, Trial
+from snapguard._cli.demo.trial import FATAL_TICKET, DemoTrial
 from snapguard._cli.layout import paint
 from snapguard._values.show import printable, shell_word
 from snapguard._views.timeline import Timeline, timeline_lines
@@ -27,7 +27,7 @@ def introduce() -> None:
     )
 
 
-def tell(trial: Trial, *, guarded: bool) -> None:
+def tell(trial: DemoTrial, *, guarded: bool) -> None:
     _heading("With the guard" if guarded else "Without the guard")
     seen: list[str] = []
 

@@ -16,7 +16,7 @@ FATAL_TICKET = 3
 _PATIENCE = 120
 
 
-class Trial(NamedTuple):
+class DemoTrial(NamedTuple):
     """What the service saw."""
 
     killed_pid: int
@@ -29,14 +29,14 @@ class Trial(NamedTuple):
         return {"tickets": tickets, "duplicates": self.duplicates}
 
 
-def kill_and_rerun(store: str, run_id: str | None) -> Trial:
+def kill_and_rerun(store: str, run_id: str | None) -> DemoTrial:
     """Without a run id, the agent is not guarded."""
     with ticket_service() as service:
         killed_pid = _run_agent(service, store, run_id, kill_at=FATAL_TICKET)
         made = len(service.titles)
         _run_agent(service, store, run_id)
     titles = service.titles
-    return Trial(killed_pid, titles[:made], titles[made:], service.duplicates)
+    return DemoTrial(killed_pid, titles[:made], titles[made:], service.duplicates)
 
 
 def _run_agent(service: TicketService, store: str, run_id: str | None, kill_at: int = 0) -> int:

@@ -63,12 +63,12 @@ def import_(run_id: str, file: str, as_json: bool, store: str | None, **choices:
     """
     from snapguard._statefile.rows import Choices
 
-    vault = open_store(store, may_create=True)
+    journals = open_store(store, may_create=True)
     check_run_id(run_id)
     reading = _read(file, Choices(**choices))
     entries = list(checked_entries(list(reading.entries.values())).values())
     encode(r.Added(entries))  # too large a record must not leave an empty run behind
-    with Store(vault).operate(run_id, create=True) as run:
+    with Store(journals).operate(run_id, create=True) as run:
         added = add_entries(run._journal, entries)
         known = len(entries) - len(added)
         differing = run._journal.read(lambda state: _differing(state, entries)) if known else []

@@ -137,7 +137,9 @@ def _obstacle(
         if step.began.idempotency_key not in unanswered:
             return Ask(step)
     retriable = {step.number for step in mine}
-    warned = {step.began.idempotency_key: step.met for step in dirty}  # of a key's latest attempt
+    warned = {
+        step.began.idempotency_key: step.stopped_a_call for step in dirty
+    }  # of a key's latest attempt
     for step in reversed(dirty):
         may_retry = call.idempotent or (call.warn_once and warned[step.began.idempotency_key])
         if not (may_retry and step.number in retriable):

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from snapguard._model.errors import SnapguardError, StoreUnavailable
 from snapguard._os import files
-from snapguard._stores.folder import log as sqlite
 from snapguard._stores.folder import mark
+from snapguard._stores.folder.log import MARK, SqliteLog, build
 from snapguard._stores.protocol import Header, Listing, Row, id_bytes, id_text, pruned
 
 _RUN_FOLDER = re.compile(r"[a-z0-9_-]*-[0-9a-f]{24}")
@@ -95,37 +95,40 @@ class FolderBackend:
                     in_use.lock(self._timeout)
                 if shared:
                     draft.chmod(0o2770)
-                sqlite.build(draft, run_id, header, rows, at, shared)
+                build(draft, run_id, header, rows, at, shared)
                 with files.locked(self._runs, self._timeout):
                     in_use.close()
-                    is_buried = (self._tombstones / name).exists()
-                    if is_buried and not revive:
+                    is_pruned = (self._tombstones / name).exists()
+                    if is_pruned and not revive:
                         raise pruned(run_id)
                     if os.path.lexists(self._runs / name):
-                        if not is_buried:
+                        if not is_pruned:
                             return False
                         self._discard(self._runs / name)
                     draft.rename(self._runs / name)
                     files.sync_folder(self._runs)
-                    if is_buried:
+                    if is_pruned:
                         self._remove_tombstone(name)
                 return True
             finally:
                 in_use.close()
                 shutil.rmtree(draft, ignore_errors=True)
 
-    def open(self, run_id: str) -> sqlite.SqliteLog | None:
+    def open(self, run_id: str) -> SqliteLog | None:
         name = folder_name(run_id)
         with self._reachable():
             if (self._tombstones / name).exists():
                 raise pruned(run_id)
             if not os.path.lexists(self._runs / name):
                 return None
-            return sqlite.SqliteLog(
-                self._runs / name, run_id, self._timeout, lambda at: self._bury(run_id, at)
+            return SqliteLog(
+                self._runs / name,
+                run_id,
+                self._timeout,
+                lambda at: self._replace_with_tombstone(run_id, at),
             )
 
-    def _bury(self, run_id: str, at: float) -> None:
+    def _replace_with_tombstone(self, run_id: str, at: float) -> None:
         name = folder_name(run_id)
         self._make_part(self._tombstones)
         with files.locked(self._runs, self._timeout):
@@ -148,11 +151,11 @@ class FolderBackend:
         return [self._describe(name) for name in names]
 
     def _describe(self, name: str) -> Listing:
-        content = _read_mark(f"{self._runs}/{name}/{sqlite.MARK}")
+        content = _read_mark(f"{self._runs}/{name}/{MARK}")
         run_id = _id_if_named(mark.run_id(content), name)
         if run_id is None:
             with suppress(OSError, SnapguardError, ValueError):
-                log = sqlite.SqliteLog(self._runs / name, name, _LISTING_WAIT, lambda at: None)
+                log = SqliteLog(self._runs / name, name, _LISTING_WAIT, lambda at: None)
                 with closing(log):
                     run_id = _id_if_named(log.stored_id(), name)
         # With its id unreadable, a run is listed under its folder's name, where it will not open.
@@ -188,8 +191,8 @@ class FolderBackend:
         if not self.exists():
             return []
         with self._reachable(), files.locked(self._runs, self._timeout):
-            buried = self._names(self._runs) & self._names(self._tombstones)
-            found = [self._runs / name for name in sorted(buried)]
+            removed = self._names(self._runs) & self._names(self._tombstones)
+            found = [self._runs / name for name in sorted(removed)]
             found += filter(_is_abandoned, sorted(self._scratch.glob("*-*")))
             if remove:
                 for folder in found:

@@ -197,8 +197,8 @@ class SqliteLog:
             reached, _ = mark.reach(self._read_mark())
             found = database.read(_END)
         tip = Tip(*found[0]) if found else Tip(0, b"")
-        if tip.position < reached:
-            raise self._damaged(f"it ends at record {tip.position} but had reached {reached}")
+        if tip.seq < reached:
+            raise self._damaged(f"it ends at record {tip.seq} but had reached {reached}")
         return tip
 
     def _read_mark(self) -> bytes:
@@ -239,7 +239,7 @@ class SqliteLog:
                 if not self._in_turn:
                     lock.lock(self._timeout)
                 database.write(insert)
-                mark.write_reach(lock.fileno(), rows[-1].position, at)
+                mark.write_reach(lock.fileno(), rows[-1].seq, at)
             except sqlite3.IntegrityError:
                 return False
             finally:
@@ -280,7 +280,7 @@ class SqliteLog:
                     return name
             return "another process"
 
-    def bury(self, after: Tip, at: float) -> bool:
+    def replace_with_tombstone(self, after: Tip, at: float) -> bool:
         with self.turn():
             if self.end() != after:
                 return False

@@ -23,12 +23,12 @@ def _checked(content: bytes) -> bytes:
     return content + zlib.crc32(content).to_bytes(4, "little")
 
 
-def initial(run_id: str, position: int, at: float) -> bytes:
-    return _checked(_REACH.pack(position, at)).ljust(_RUN_ID_AT, b"\0") + id_bytes(run_id)
+def initial(run_id: str, seq: int, at: float) -> bytes:
+    return _checked(_REACH.pack(seq, at)).ljust(_RUN_ID_AT, b"\0") + id_bytes(run_id)
 
 
-def write_reach(fd: int, position: int, at: float) -> None:
-    os.pwrite(fd, _checked(_REACH.pack(position, at)), 0)
+def write_reach(fd: int, seq: int, at: float) -> None:
+    os.pwrite(fd, _checked(_REACH.pack(seq, at)), 0)
 
 
 def write_summary(fd: int, summary: Summary) -> None:
@@ -44,8 +44,8 @@ def reach(content: bytes) -> tuple[int, float]:
     fields = content[: _REACH.size]
     if len(fields) < _REACH.size or not content.startswith(_checked(fields)):
         return 0, 0.0
-    position, at = _REACH.unpack(fields)
-    return position, at
+    seq, at = _REACH.unpack(fields)
+    return seq, at
 
 
 def summary(content: bytes) -> Summary:

@@ -83,7 +83,7 @@ class PostgresBackend:
                 if begin(ask):
                     last = first[-1]
                     for batch in itertools.chain([second], batches):
-                        ask(APPEND, key, last.position, last.tag, float(at), 0, *columns(batch))
+                        ask(APPEND, key, last.seq, last.tag, float(at), 0, *columns(batch))
                         last = batch[-1]
                 sent_all = True
         except StoreUnavailable:
@@ -154,7 +154,7 @@ def _batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
             yield batch
             batch, size = [], 0
         batch.append(row)
-        size += len(row.head) + len(row.body)
+        size += len(row.head) + len(row.payload)
     yield batch
 
 

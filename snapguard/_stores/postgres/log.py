@@ -62,16 +62,16 @@ UPDATE snapguard.runs SET turn = NULL, turn_ends = NULL WHERE key = $1 AND turn 
 _PUBLISH = f"""
 UPDATE snapguard.runs SET dirty = $2, blocked = $3, entered = $4 WHERE key = $1 AND {_UNSYNCED}
 """.encode()
-_BURY = b"""
-WITH buried AS (
+_REPLACE_WITH_TOMBSTONE = b"""
+WITH removed AS (
     UPDATE snapguard.runs SET pruned = true, updated_at = $4, key_id = '', wrapped_key = ''
     WHERE key = $1 AND position = $2 AND tag = $3 AND (NOT pruned OR updated_at = $4)
         AND snapguard.durably()
     RETURNING key
 ),
-records AS (DELETE FROM snapguard.records WHERE run = $1 AND EXISTS (TABLE buried)),
-leases AS (DELETE FROM snapguard.leases WHERE run = $1 AND EXISTS (TABLE buried))
-SELECT true FROM buried
+records AS (DELETE FROM snapguard.records WHERE run = $1 AND EXISTS (TABLE removed)),
+leases AS (DELETE FROM snapguard.leases WHERE run = $1 AND EXISTS (TABLE removed))
+SELECT true FROM removed
 """
 _SIZE = b"""
 SELECT coalesce(sum(length(tag)::bigint + length(head) + length(body)), 0)::bigint
@@ -84,7 +84,7 @@ def new_token() -> int:
 
 
 def columns(rows: Sequence[Row]) -> tuple[list[bytes], list[bytes], list[bytes]]:
-    return [row.tag for row in rows], [row.head for row in rows], [row.body for row in rows]
+    return [row.tag for row in rows], [row.head for row in rows], [row.payload for row in rows]
 
 
 class PostgresLog:
@@ -123,12 +123,12 @@ class PostgresLog:
         return bool(self._server.ask(_SWAP_HEADER, self._key, old.wrapped_key, *new))
 
     def end(self) -> Tip:
-        position, tag, last_position, last_tag = self._about_run(_END)
-        if last_position != position:
-            raise self._damaged(f"ends at record {last_position or 0} but had reached {position}")
+        seq, tag, last_seq, last_tag = self._about_run(_END)
+        if last_seq != seq:
+            raise self._damaged(f"ends at record {last_seq or 0} but had reached {seq}")
         if last_tag != tag:
-            raise self._damaged(f"ends with another record {position} than was written")
-        return Tip(position, tag)
+            raise self._damaged(f"ends with another record {seq} than was written")
+        return Tip(seq, tag)
 
     def heads(self, after: int, limit: int) -> Sequence[tuple[int, bytes, bytes]]:
         return self._server.ask(_HEADS, self._key, after, limit)
@@ -147,7 +147,7 @@ class PostgresLog:
                 "while this process was slow to enter it. Enter it again, or raise `lease`."
             )
         last = rows[-1]  # is there despite a refusal if only the reply was lost
-        added = self._append(rows, place) or self.rows(last.position, last.position) == [last]
+        added = self._append(rows, place) or self.rows(last.seq, last.seq) == [last]
         self._lease.is_unused = not added
         return added
 
@@ -199,8 +199,8 @@ class PostgresLog:
     def holder(self) -> str | None:
         return self._lease.holder()
 
-    def bury(self, after: Tip, at: float) -> bool:
-        return bool(self._server.ask(_BURY, self._key, *after, float(at)))
+    def replace_with_tombstone(self, after: Tip, at: float) -> bool:
+        return bool(self._server.ask(_REPLACE_WITH_TOMBSTONE, self._key, *after, float(at)))
 
     def size(self) -> int:
         return int(self._server.ask(_SIZE, self._key)[0][0])

@@ -12,7 +12,14 @@ from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from snapguard._os.clock import steady
 from snapguard._stores.postgres.address import Address
-from snapguard._stores.postgres.wire import Prepared, Refused, Rows, Value, exchange, prepare
+from snapguard._stores.postgres.wire import (
+    Prepared,
+    Rows,
+    StatementFailed,
+    Value,
+    exchange,
+    prepare,
+)
 
 _NAME = "snapguard-pool"
 _DEFAULTS = {
@@ -37,7 +44,7 @@ _LASTING = re.compile(
 _NO_FINALIZER: Any = object.__init__
 
 
-class Rejected(Exception):
+class ConnectionRejected(Exception):
     """Connecting failed in a way that waiting will not mend."""
 
 
@@ -78,7 +85,7 @@ class Link(psycopg.Connection[Any]):
         rows = exchange(self.pgconn, statement, values, end, silence)
         # A commit whose wait for the standby is cancelled reports success, with only a warning.
         if "SyncRepWaitForLSN" in self.notices:
-            raise Refused("40003", "no standby confirmed the commit")  # completion unknown
+            raise StatementFailed("40003", "no standby confirmed the commit")  # completion unknown
         return rows
 
     def can_run(self, statement: Prepared, end: float, silence: float) -> bool:
@@ -168,13 +175,13 @@ class Pool:
             try:
                 links = self._links or self._open()
             except RuntimeError as error:  # no thread can start
-                raise Rejected(str(error)) from None
+                raise ConnectionRejected(str(error)) from None
             try:
                 link = links.getconn(min(wait, left))
             except (PoolTimeout, PoolClosed):
                 when, why = self.failure or (0.0, "")
                 if when >= began and _LASTING.search(why):
-                    raise Rejected(why) from None
+                    raise ConnectionRejected(why) from None
                 # Longer waits keep this thread's place in line for a pool that is merely busy.
                 wait = 0.1 if when >= began else wait * 2
                 continue

@@ -7,10 +7,10 @@ import psycopg
 
 from snapguard._model.errors import CorruptStore, SnapguardError, StoreUnavailable
 from snapguard._os.clock import Deadline, steady
-from snapguard._stores.postgres.pool import Link, Pool, Rejected
-from snapguard._stores.postgres.wire import Prepared, Refused, Rows, Value
+from snapguard._stores.postgres.pool import ConnectionRejected, Link, Pool
+from snapguard._stores.postgres.wire import Prepared, Rows, StatementFailed, Value
 
-_FAILURES = (Refused, Rejected, TimeoutError, psycopg.Error)
+_FAILURES = (StatementFailed, ConnectionRejected, TimeoutError, psycopg.Error)
 # SQLSTATE codes and classes.
 _DISCONNECTED = ("08", "57P", "25P03")
 _COLLIDED = ("40", "55P03")
@@ -69,7 +69,7 @@ class Server:
         """After an error the connection is no longer the caller's."""
         try:
             return link.ask(statement, values, end, silence)
-        except Refused as error:
+        except StatementFailed as error:
             # After a failover, the server that turned read-only is no longer the one to ask.
             if error.state.startswith((*_DISCONNECTED, _READ_ONLY)):
                 self.pool.suspect(link)
@@ -123,7 +123,7 @@ class Server:
 
     def _translate(self, error: Exception) -> SnapguardError:
         cause = " ".join(str(error).split()).rstrip(".")
-        state = error.state if isinstance(error, Refused) else ""
+        state = error.state if isinstance(error, StatementFailed) else ""
         if state == _FORBIDDEN:
             advice = (
                 "Run `snapguard init` as a role that may create a schema, then grant this role "
@@ -131,7 +131,7 @@ class Server:
             )
         elif state.startswith(_DAMAGED):
             return self.damaged(cause)
-        elif isinstance(error, Rejected):
+        elif isinstance(error, ConnectionRejected):
             advice = "Check the URL's user, password, database and options."
         elif _may_pass(error):
             cause += f" (tried for {self.timeout:g} s)"
@@ -142,6 +142,6 @@ class Server:
 
 
 def _may_pass(error: Exception) -> bool:
-    if isinstance(error, Refused):
+    if isinstance(error, StatementFailed):
         return error.state.startswith(_DISCONNECTED + _COLLIDED)
-    return not isinstance(error, Rejected)
+    return not isinstance(error, ConnectionRejected)

@@ -28,7 +28,7 @@ class Prepared(NamedTuple):
     text: bytes
 
 
-class Refused(Exception):
+class StatementFailed(Exception):
     """The server answered with an error."""
 
     def __init__(self, state: str, message: str) -> None:
@@ -108,7 +108,7 @@ def _rows(result: pq.abc.PGresult) -> Rows:
     if result.status == _FAILED:
         state = result.error_field(pq.DiagnosticField.SQLSTATE) or b"08006"  # connection failure
         message = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or result.error_message
-        raise Refused(state.decode(), message.decode(errors="replace"))
+        raise StatementFailed(state.decode(), message.decode(errors="replace"))
     if not result.nfields:
         return [()] * (result.command_tuples or 0)
     columns = []

@@ -4,10 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from snapguard._engine import outside as tickets
-from snapguard._engine import refusals
+from snapguard._engine import outside, refusals
 from snapguard._journal.journal import Journal
-from snapguard._journal.journal_store import Vault
+from snapguard._journal.journal_store import JournalStore
 from snapguard._journal.settings import working_directory
 from snapguard._model.errors import DirtyStep, SnapguardError, StoreUnavailable
 from snapguard._model.owner import Owner
@@ -16,14 +15,14 @@ from snapguard._tools.policy import Policy, Rule, doubts, missed_secrets
 from snapguard._tools.tool import Bound, Tool
 from snapguard._values.show import clip, one_line, quoted
 from snapguard.integrations._hooks.claude_input import (
-    Event,
+    HookEvent,
     PermissionDenied,
     PostToolUse,
     PostToolUseFailure,
     PreToolUse,
     ToolEvent,
 )
-from snapguard.integrations._shared import messages as _messages
+from snapguard.integrations._shared import messages
 
 # Claude Code cuts at 10,000, and may count a character outside the basic plane as two.
 _MOST_SAID = 4900
@@ -38,25 +37,27 @@ _IF_DECLINED = (
 )
 
 
-def answer(event: Event, store: str | None, agent: Owner, asked_at: float) -> dict[str, Any] | None:
+def answer(
+    event: HookEvent, store: str | None, agent: Owner, asked_at: float
+) -> dict[str, Any] | None:
     """What to print, if anything. Whatever this raises must block the tool."""
     if isinstance(event, ToolEvent) and event.is_skipped:
         return None
-    vault = _vault(event, store)
-    policy = Policy(vault.settings)
-    holder = tickets.Holder(event.session_id, event.agent_id or "", agent)
+    journals = _journals(event, store)
+    policy = Policy(journals.settings)
+    holder = outside.Holder(event.session_id, event.agent_id or "", agent)
     tool, output = None, dict[str, Any]()
     if isinstance(event, ToolEvent):
         if (options := policy.rule(event.tool_name).options) is None:
             return None
         tool = Tool(event.completed(options))
-    journal = vault.journal(os.environ.get("SNAPGUARD_RUN") or event.session_id, create=True)
+    journal = journals.journal(os.environ.get("SNAPGUARD_RUN") or event.session_id, create=True)
     try:
         journal.read(lambda state: journal.verify_latest())
         if isinstance(event, PreToolUse):
             output |= _warning(journal, policy.rule(event.tool_name), event)
         if isinstance(event, ToolEvent) and tool is not None:
-            ticket = tickets.Ticket(event.tool_use_id, holder)
+            ticket = outside.Ticket(event.tool_use_id, holder)
             fields = _guard(journal, event, tool, ticket, asked_at)
         else:
             fields = _brief(journal, holder)
@@ -77,7 +78,7 @@ def _warning(journal: Journal, rule: Rule, event: ToolEvent) -> dict[str, str]:
     return {"systemMessage": clip(f"[snapguard] {said}", _MOST_SAID)} if said else {}
 
 
-def _vault(event: Event, store: str | None) -> Vault:
+def _journals(event: HookEvent, store: str | None) -> JournalStore:
     """The project's comes first: the agent may be in a folder with other settings, or in none."""
     project = os.environ.get("CLAUDE_PROJECT_DIR")
     folders = [Path(name).absolute() for name in (project, event.cwd) if name]
@@ -87,36 +88,36 @@ def _vault(event: Event, store: str | None) -> Vault:
         store = str(folders[0] / os.path.expanduser(store))  # one store, wherever the agent goes
     for folder in folders:
         os.chdir(next(filter(os.path.isdir, (folder, *folder.parents))))
-        vault = Vault(store)
-        if not vault.is_fallback:
-            return vault
+        journals = JournalStore(store)
+        if not journals.is_fallback:
+            return journals
     raise StoreUnavailable(
         f"There is no store in {folders[0]} or a folder above. Run `snapguard init` there."
     )
 
 
-def _brief(journal: Journal, holder: tickets.Holder) -> dict[str, str]:
+def _brief(journal: Journal, holder: outside.Holder) -> dict[str, str]:
     from snapguard._views.briefing import briefing
 
     still_out = [
         f"\n- step {step.number} {quoted(step.tool, 60)}, arguments {one_line(step.shown_args())}"
-        for step in tickets.take_over(journal, holder)[-_MOST_LISTED:]
+        for step in outside.take_over(journal, holder)[-_MOST_LISTED:]
     ]
     rest = "".join([_STILL_OUT, *still_out]) if still_out else ""
     return {"additionalContext": briefing(journal, _MOST_SAID - len(rest)) + rest}
 
 
 def _guard(
-    journal: Journal, event: ToolEvent, tool: Tool, ticket: tickets.Ticket, asked_at: float
+    journal: Journal, event: ToolEvent, tool: Tool, ticket: outside.Ticket, asked_at: float
 ) -> dict[str, str] | None:
     missed = missed_secrets(tool.options, event.tool_input, journal.settings.nesting_limit)
     bound = Bound(event.tool_input, secrets=missed)
     if isinstance(event, PermissionDenied):
-        tickets.withdraw(Call(journal, tool, bound), ticket)
+        outside.withdraw(Call(journal, tool, bound), ticket)
         return None
     if isinstance(event, (PostToolUse, PostToolUseFailure)):
         call = Call(journal, tool, bound)
-        step = tickets.report(call, ticket, event.ending())
+        step = outside.report(call, ticket, event.ending())
         if step is None or step.status != "dirty":
             return None
         return {
@@ -124,20 +125,20 @@ def _guard(
             "taken effect. Check before you try it again."
         }
     try:
-        reused = tickets.begin(Call(journal, tool, bound), ticket, asked_at)
+        reused = outside.begin(Call(journal, tool, bound), ticket, asked_at)
     except SnapguardError as error:
-        if _messages.is_fatal(error):
+        if messages.is_fatal(error):
             raise
-        text = _messages.refusal_text(error)
+        text = messages.refusal_text(error)
         dirty = error.step if isinstance(error, DirtyStep) else None
-        if dirty and tickets.is_unreported(dirty) and not tool.options.warn_once:
+        if dirty and outside.is_unreported(dirty) and not tool.options.warn_once:
             settle = journal.command("resolve", dirty.number, flags="--not-applied")
             text += _IF_DECLINED.format(settle)
         return _denial(text)
     if reused is None:
         return None  # "allow" would skip the user's own permission prompt
     result = one_line(reused.step.shown_result(), _MOST_SAID - 1300)
-    return _denial(f"{_messages.reuse_notice(reused.step)} The result was: {result}")
+    return _denial(f"{messages.reuse_notice(reused.step)} The result was: {result}")
 
 
 def _denial(reason: str) -> dict[str, str]:

@@ -43,17 +43,17 @@ class ToolError(Exception):
     """A failure that the tool reported."""
 
 
-class Event(msgspec.Struct, kw_only=True, tag_field="hook_event_name"):
+class HookEvent(msgspec.Struct, kw_only=True, tag_field="hook_event_name"):
     session_id: _Id
     cwd: str | None = None
     agent_id: _Id | None = None
 
 
-class SessionStart(Event, tag=True):
+class SessionStart(HookEvent, tag=True):
     pass
 
 
-class ToolEvent(Event):
+class ToolEvent(HookEvent):
     tool_name: Annotated[str, msgspec.Meta(min_length=1, max_length=1000)]
     tool_input: dict[str, Any]
     tool_use_id: _Id
@@ -109,7 +109,7 @@ EVENTS = {
 }
 
 
-def parse(content: bytes) -> Event | None:
+def parse(content: bytes) -> HookEvent | None:
     """None for an event that snapguard has no part in."""
     if len(content) > LARGEST_INPUT:
         raise UsageError(f"The hook's input is larger than {LARGEST_INPUT >> 20} MiB.")

@@ -7,9 +7,7 @@ from contextlib import suppress
 from mcp import types
 from msgspec.structs import replace
 
-from snapguard._engine import calls as flow
-from snapguard._engine import context
-from snapguard._engine import outside as tickets
+from snapguard._engine import calls, context, outside
 from snapguard._engine.bodies import Ending
 from snapguard._engine.drivers import ASYNCIO
 from snapguard._engine.runner import Attempt
@@ -18,7 +16,7 @@ from snapguard._model.step import Step
 from snapguard._tools.options import Options
 from snapguard._tools.policy import Policy, Rule
 from snapguard.integrations._mcp import results
-from snapguard.integrations._mcp.link import Json, Link, Reply
+from snapguard.integrations._mcp.link import Json, Reply, ServerLink
 from snapguard.integrations._shared.invocation import Invocation
 
 log = logging.getLogger("snapguard")
@@ -28,7 +26,7 @@ _STALE_STATE = "[snapguard] This call's requestState is wrong, or has been used 
 class GuardedCall:
     """Use it in a task of its own, inside the run."""
 
-    def __init__(self, link: Link, params: Json) -> None:
+    def __init__(self, link: ServerLink, params: Json) -> None:
         self._link = link
         # As a task, the call would return at once and do its work outside the guard.
         self._params = {key: value for key, value in params.items() if key != "task"}
@@ -59,7 +57,7 @@ class GuardedCall:
                 call.check_arguments()
             tool, bound = call.as_tool(options, frame.session.journal.settings.nesting_limit)
             bound = bound._replace(resumes=self._state)
-            ending = await flow.perform(frame, tool, bound, self._forward, ASYNCIO)
+            ending = await calls.perform(frame, tool, bound, self._forward, ASYNCIO)
             if self._reply is None:
                 recorded = ending.unwrap()
         except SnapguardError as error:
@@ -102,10 +100,10 @@ class GuardedCall:
         attempt = self._attempt
         assert attempt is not None
         pauses = results.InputRequired, results.Suspended
-        with suppress(results.ToolError, results.Rejected, tickets.CutShort, *pauses):
+        with suppress(results.ToolError, results.Rejected, outside.CutShort, *pauses):
             ending = Ending(results.result_in(await reply))
             try:
-                await asyncio.to_thread(tickets.record_ending, attempt.call, attempt.number, ending)
+                await asyncio.to_thread(outside.record_ending, attempt.call, attempt.number, ending)
             except SnapguardError as error:
                 log.warning("Step %d finished late and stays dirty. %s", attempt.number, error)
 

@@ -28,7 +28,7 @@ def _gone(request_id: str | None) -> types.JSONRPCError:
     return types.JSONRPCError(jsonrpc="2.0", id=request_id, error=error)
 
 
-class Link:
+class ServerLink:
     """Its request ids are its own, so a late reply is never taken for another call's."""
 
     def __init__(self, send: Send, prepare: Callable[[Json], None]) -> None:

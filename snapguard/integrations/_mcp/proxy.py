@@ -17,7 +17,7 @@ from mcp.shared.message import SessionMessage
 from snapguard._tools.outcomes import keep_error
 from snapguard._tools.policy import Policy
 from snapguard.integrations._mcp.calls import GuardedCall
-from snapguard.integrations._mcp.link import Json, Link, Reply, Send, envelope_of
+from snapguard.integrations._mcp.link import Json, Reply, Send, ServerLink, envelope_of
 from snapguard.integrations._mcp.results import make_room_for_notes
 from snapguard.integrations._mcp.tools import RunTools
 
@@ -50,7 +50,7 @@ class Proxy:
         self._own = own
         self._to_client = to_client
         self._to_server = to_server
-        self._link = Link(to_server, self._prepare)
+        self._link = ServerLink(to_server, self._prepare)
         # By the client's request id, as text: clients differ in how they spell it to cancel.
         self._passed: dict[str, str] = {}
         self._calls: dict[asyncio.Task[None], str] = {}

@@ -5,13 +5,13 @@ from typing import Any
 
 from mcp import types
 
-from snapguard._engine import calls as flow
+from snapguard._engine import calls
 from snapguard._engine.outside import CutShort
 from snapguard._model.errors import SnapguardError
 from snapguard._model.step import Step
 from snapguard.integrations._mcp.link import Json, Reply
 from snapguard.integrations._mcp.text import mended
-from snapguard.integrations._shared import messages as _messages
+from snapguard.integrations._shared import messages
 
 _NOTE = "snapguard"  # the property of structured content that holds a note
 # Servers send "invalid params" for a bad value found after the effect, and "invalid request" when
@@ -33,7 +33,7 @@ class InputRequired(Exception):
     """A pause that carries no state, so the server starts over when the client calls again."""
 
 
-class Suspended(flow.Suspended):
+class Suspended(calls.Suspended):
     def __str__(self) -> str:
         return f"{super().__str__()}; only the call that echoes its requestState can go on"
 
@@ -76,10 +76,10 @@ def text_result(text: str, *, is_error: bool = False) -> Json:
 
 
 def refusal(error: SnapguardError) -> Json:
-    if _messages.is_fatal(error):
+    if messages.is_fatal(error):
         text = f"[snapguard] The tool was not run. Stop and tell a person: {error}"
         return text_result(text, is_error=True)
-    return text_result(_messages.refusal_text(error), is_error=True)
+    return text_result(messages.refusal_text(error), is_error=True)
 
 
 def make_room_for_notes(schema: Any) -> None:
@@ -138,7 +138,7 @@ def reused(step: Step, recorded: Any, schema: Any) -> Json:
             if fitting
             else _without_structure(result, schema)
         )
-    return with_note(result, _messages.reuse_notice(step), schema)
+    return with_note(result, messages.reuse_notice(step), schema)
 
 
 def _fits(data: Any, schema: Any) -> bool:

@@ -18,9 +18,9 @@ from msgspec.structs import replace
 
 from snapguard import __version__
 from snapguard._admin.store import Store
-from snapguard._api.entering import RunEntry
+from snapguard._api.entering import NamedRunBlock
 from snapguard._engine.opening import Terms
-from snapguard._journal.journal_store import Vault
+from snapguard._journal.journal_store import JournalStore
 from snapguard._tools.policy import Policy
 from snapguard.integrations._mcp.proxy import Proxy, sender
 from snapguard.integrations._mcp.text import MENDED_UTF8, mended_json
@@ -35,7 +35,9 @@ class ServerGone(Exception):
     """The server ended while its client was still there."""
 
 
-def serve(store: Vault, terms: Terms, command: Sequence[str], tools: list[ModelTool]) -> None:
+def serve(
+    store: JournalStore, terms: Terms, command: Sequence[str], tools: list[ModelTool]
+) -> None:
     logging.getLogger("mcp").setLevel(logging.CRITICAL)  # it logs a traceback for a stray line
     if not command:
         store.journal(terms.run_id, create=True).log.close()
@@ -43,16 +45,16 @@ def serve(store: Vault, terms: Terms, command: Sequence[str], tools: list[ModelT
         return
     policy = Policy(store.settings)
     policy.warn_if_absent()  # clients start servers in a folder of their own choosing
-    with RunEntry(terms, store) as run:
+    with NamedRunBlock(terms, store) as run:
         if not asyncio.run(_proxy(policy, RunTools(tools, lambda _: nullcontext(run)), command)):
             raise ServerGone("The MCP server ended before its client. Calls in flight are dirty.")
 
 
-async def _serve_alone(store: Vault, terms: Terms, tools: list[ModelTool]) -> None:
+async def _serve_alone(store: JournalStore, terms: Terms, tools: list[ModelTool]) -> None:
     def open_run(tool: str) -> AbstractContextManager[Any]:
         """The run is owned only to save memory, so that hooks and other agents can share it."""
         if tool == "snapguard_update_memory":
-            return RunEntry(replace(terms, clean_ending="paused"), store)
+            return NamedRunBlock(replace(terms, clean_ending="paused"), store)
         return Store(store).operate(terms.run_id)
 
     own = RunTools(tools, open_run)

@@ -33,7 +33,7 @@ _HEADER = "[snapguard briefing {}]\n"
 _SIGNED = re.compile(r"\[snapguard briefing ([\w-]{1,99})\.([\w-]{11})\]\n(.*)", re.S | re.A)
 
 
-class Call(NamedTuple):
+class ModelCall(NamedTuple):
     tool: str
     arguments: Mapping[str, Any]
 
@@ -42,25 +42,27 @@ class History:
     """What a model can still read of its conversation. An integration adds to it, oldest first."""
 
     def __init__(self) -> None:
-        self.entries: list[str | Call] = []
-        self._unanswered: dict[str | None, Call] = {}
+        self.items: list[str | ModelCall] = []
+        self._unanswered: dict[str | None, ModelCall] = {}
 
     def add_user_text(self, text: str) -> None:
-        self.entries.append(text)
+        self.items.append(text)
 
     def add_call(self, call_id: str | None, tool: str, arguments: Any) -> None:
         if isinstance(arguments, str):
             with suppress(ValueError, msgspec.DecodeError, RecursionError):
                 arguments = msgspec.json.decode(arguments)
-        self._unanswered[call_id] = Call(tool, arguments if isinstance(arguments, dict) else {})
+        self._unanswered[call_id] = ModelCall(
+            tool, arguments if isinstance(arguments, dict) else {}
+        )
 
     def add_result(self, call_id: str | None) -> None:
         if call := self._unanswered.pop(call_id, None):
-            self.entries.append(call)
+            self.items.append(call)
 
     def add_compaction(self) -> None:
         """A provider's summary stands for all before it, though that is still in the list."""
-        self.entries.clear()
+        self.items.clear()
 
 
 class _Mark(NamedTuple):
@@ -95,7 +97,7 @@ def _present(journal: Journal) -> tuple[_Mark, dict[str, str]]:
         owned = (n for n, step in state.running.items() if step.began.ticket is None)
         crashes = sum(isinstance(event.record, r.Lost) for event in state.events)
         first_open = min(owned, default=state.last_step + 1)
-        return _Mark(journal.tip.position, state.memory, first_open, crashes)
+        return _Mark(journal.tip.seq, state.memory, first_open, crashes)
 
     mark = journal.read(look)
     files = changed_files(snapshots.read(journal, mark.memory))
@@ -113,14 +115,16 @@ def _signature(journal: Journal, position: int, previous: str, mark: str, text: 
     return _base64(journal.sealer.digest(signed.encode())[:8])
 
 
-def _last_briefing(journal: Journal, history: History, end: int) -> tuple[str, _Mark, list[Call]]:
+def _last_briefing(
+    journal: Journal, history: History, end: int
+) -> tuple[str, _Mark, list[ModelCall]]:
     """Its signature, which is empty if there is none, its mark, and the calls made since."""
     last, then = "", _Mark()
-    calls: list[Call] = []
-    for entry in history.entries:
-        if isinstance(entry, Call):
-            calls.append(entry)
-        elif found := _SIGNED.fullmatch(entry):
+    calls: list[ModelCall] = []
+    for item in history.items:
+        if isinstance(item, ModelCall):
+            calls.append(item)
+        elif found := _SIGNED.fullmatch(item):
             encoded, signature, text = found.groups()
             try:
                 mark = msgspec.msgpack.decode(base64.urlsafe_b64decode(encoded + "=="), type=_Mark)
@@ -143,7 +147,7 @@ def _has_more_steps_than(journal: Journal, calls: int) -> bool:
     return journal.read(count) > calls
 
 
-def _changes(journal: Journal, then: _Mark, now: _Mark, calls: list[Call]) -> Changes:
+def _changes(journal: Journal, then: _Mark, now: _Mark, calls: list[ModelCall]) -> Changes:
     """What happened between two marks that the model's own calls do not account for."""
 
     def look(state: RunState) -> tuple[list[r.Record], list[StoredStep]]:
@@ -169,8 +173,8 @@ def _changes(journal: Journal, then: _Mark, now: _Mark, calls: list[Call]) -> Ch
                 changes.steps.add(number)
             case r.Settled(step=number) if number not in resolved:
                 changes.steps.add(number)
-            case r.Added(entries=entries):
-                changes.targets += [entry.target for entry in entries]
+            case r.Added(entries=items):
+                changes.targets += [entry.target for entry in items]
             case r.Marked(target=target):
                 changes.targets.append(target)
             case r.Lapped(blocked=blocked):
@@ -178,7 +182,7 @@ def _changes(journal: Journal, then: _Mark, now: _Mark, calls: list[Call]) -> Ch
     return changes
 
 
-def _own_steps(steps: Iterable[StoredStep], calls: list[Call]) -> set[int]:
+def _own_steps(steps: Iterable[StoredStep], calls: list[ModelCall]) -> set[int]:
     """Each call accounts for one step, and for the steps inside that one."""
     own: set[int] = set()
     unused = list(calls)
@@ -191,7 +195,7 @@ def _own_steps(steps: Iterable[StoredStep], calls: list[Call]) -> set[int]:
     return own
 
 
-def _made(call: Call, step: StoredStep) -> bool:
+def _made(call: ModelCall, step: StoredStep) -> bool:
     """A decorated function may have another name in the store than the model knows it by."""
     is_named = call.tool.endswith(step.tool.rpartition(".")[2])
     is_shaped = bool(call.arguments) and call.arguments.keys() == step.args.keys()
@@ -219,7 +223,7 @@ def _changed_memory(
     last: bytes | None,
     records: list[r.Record],
     own: set[int],
-    calls: list[Call],
+    calls: list[ModelCall],
 ) -> dict[str, Any]:
     """The present value of each fact that changed outside the model's steps and memory tool."""
 

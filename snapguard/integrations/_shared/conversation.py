@@ -7,14 +7,14 @@ import weakref
 from collections.abc import Callable
 
 from snapguard._api import ambient
-from snapguard._api.entering import Entry, RunEntry
+from snapguard._api.entering import NamedRunBlock, RunBlock
 from snapguard._engine import context
 from snapguard._engine.opening import Terms
 from snapguard._engine.session import Session
-from snapguard._journal.journal_store import Vault
+from snapguard._journal.journal_store import JournalStore
 from snapguard._model import records as r
 from snapguard._model.errors import SnapguardError
-from snapguard._os import threads as background
+from snapguard._os import threads
 
 log = logging.getLogger("snapguard")
 _POLL = 0.02
@@ -33,15 +33,15 @@ _shares: "weakref.WeakValueDictionary[tuple[int, str, str], _Share]" = weakref.W
 _finding = threading.Lock()
 
 
-class ConversationEntry(RunEntry):
+class ConversationBlock(NamedRunBlock):
     """Parallel tool calls have no common `with` block, so they meet here instead."""
 
-    def __init__(self, run_id: str, vault: Vault, wait: float) -> None:
+    def __init__(self, run_id: str, journals: JournalStore, wait: float) -> None:
         # A conversation can always go on, so it is never known to be completed.
         terms = Terms(run_id=run_id, classless=True, wait=wait, clean_ending="paused")
-        super().__init__(terms, vault)
+        super().__init__(terms, journals)
         with _finding:
-            self._share = _shares.setdefault((os.getpid(), vault.location, run_id), _Share())
+            self._share = _shares.setdefault((os.getpid(), journals.location, run_id), _Share())
 
     def begin(self, near: list[context.Frame], given_up: threading.Event) -> tuple[Session, bool]:
         share = self._share
@@ -55,14 +55,14 @@ class ConversationEntry(RunEntry):
             return share.session, True
 
     def _leave(self, session: Session, opened: bool, ending: r.Left) -> Callable[[], None]:
-        return (lambda: self._give_up(session, ending)) if opened else session.let_go
+        return (lambda: self._give_up(session, ending)) if opened else session.drop_user
 
     def _give_up(self, session: Session, ending: r.Left) -> None:
         share = self._share
         with share.lock:
             if share.users == 1 and _has_calls(session):
                 # A body outlived its timeout. The next turn must join the run, not find it busy.
-                background.in_thread(lambda: self._give_up_later(session, ending), "snapguard-exit")
+                threads.in_thread(lambda: self._give_up_later(session, ending), "snapguard-exit")
                 return
             share.users -= 1
             if not share.users:
@@ -80,13 +80,13 @@ class ConversationEntry(RunEntry):
 
 
 def _has_calls(session: Session) -> bool:
-    return session.is_open and session._holds > 1
+    return session.is_open and session.users > 1
 
 
-class AmbientEntry(Entry):
+class AmbientBlock(RunBlock):
     """Joins the run that SNAPGUARD_RUN names."""
 
     def begin(self, near: list[context.Frame], given_up: threading.Event) -> tuple[Session, bool]:
         session = ambient.frame("The agent").session
-        session.hold()
+        session.add_user()
         return session, False

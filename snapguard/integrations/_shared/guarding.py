@@ -8,14 +8,14 @@ from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple, TypedDict
 
 from snapguard._api.ambient import current_run
-from snapguard._api.entering import Entry, StoreLike, vault_of
+from snapguard._api.entering import RunBlock, StoreLike, journals_of
 from snapguard._api.run import Run
 from snapguard._engine import context
 from snapguard._engine.bodies import Body, Ending
 from snapguard._engine.calls import perform
 from snapguard._engine.drivers import ASYNCIO, BLOCKING, Driver, drive, on_loop
 from snapguard._journal.journal import Journal
-from snapguard._journal.journal_store import Vault, check_run_id
+from snapguard._journal.journal_store import JournalStore, check_run_id
 from snapguard._journal.settings import load_settings
 from snapguard._model.errors import NoActiveRun, SnapguardError, UsageError
 from snapguard._model.step import Step
@@ -24,10 +24,9 @@ from snapguard._tools import frameworks
 from snapguard._tools.arguments import Argument
 from snapguard._tools.call import whole_number
 from snapguard._tools.policy import Policy, Rule
-from snapguard.integrations._shared import late as _late
-from snapguard.integrations._shared import messages as _messages
+from snapguard.integrations._shared import late, messages
 from snapguard.integrations._shared.briefer import History, next_briefing
-from snapguard.integrations._shared.conversation import AmbientEntry, ConversationEntry
+from snapguard.integrations._shared.conversation import AmbientBlock, ConversationBlock
 from snapguard.integrations._shared.invocation import STEPLESS, Invocation
 from snapguard.integrations._shared.model_tools import ModelTool, model_tools
 
@@ -86,7 +85,7 @@ class Guarding:
         if 0 < self._chars < 200:
             raise UsageError("briefing_chars must be at least 200, or 0 for no briefing.")
         self._store = store = setup.get("store")
-        self._settings = store.settings if isinstance(store, Vault) else load_settings()
+        self._settings = store.settings if isinstance(store, JournalStore) else load_settings()
         self._policy = Policy(self._settings)
         offered = model_tools(allow_resolve=setup.get("allow_resolve", False))
         self.model_tools = offered if setup.get("model_tools", True) else []
@@ -95,7 +94,7 @@ class Guarding:
     def needs_conversation(self) -> bool:
         return self._run_id is None and not _has_run()
 
-    def _named_run(self, source: Any) -> tuple[str, Vault]:
+    def _named_run(self, source: Any) -> tuple[str, JournalStore]:
         find = self._run_id or self._conversation
         found = find(source) if callable(find) else find
         if found is None or found == "":
@@ -103,14 +102,14 @@ class Guarding:
                 "The agent has no run, so nothing was done. Start it inside "
                 f"`with snapguard.run(run_id):`, or {self._how_to_name}."
             )
-        return check_run_id(str(found)), vault_of(self._store)
+        return check_run_id(str(found)), journals_of(self._store)
 
-    def enter(self, source: Any) -> Entry | nullcontext[Run]:
+    def enter(self, source: Any) -> RunBlock | nullcontext[Run]:
         if (frame := context.current()) is not None:
             return nullcontext(frame.session.run)
         if _has_run():
-            return AmbientEntry()
-        return ConversationEntry(*self._named_run(source), self._wait)
+            return AmbientBlock()
+        return ConversationBlock(*self._named_run(source), self._wait)
 
     def briefing(self, source: Any, history: History) -> str | None:
         """The message to add to the history, if any. Blocks.
@@ -123,8 +122,8 @@ class Guarding:
             return next_briefing(journal, history, self._chars) if self._chars else None
 
         if not _has_run():
-            run_id, vault = self._named_run(source)
-            if (journal := vault.find(run_id)) is not None:
+            run_id, journals = self._named_run(source)
+            if (journal := journals.find(run_id)) is not None:
                 try:
                     return read(journal)
                 finally:
@@ -142,7 +141,7 @@ class Guarding:
         return rule is not None and rule.options is None
 
     def call(
-        self, source: Any, call: Invocation, body: Body, flight: _late.Flight | None = None
+        self, source: Any, call: Invocation, body: Body, flight: late.Flight | None = None
     ) -> Reply:
         """Raises `Refused`, the tool's own error, or a `SnapguardError` that ends the agent."""
         with _passed_on(), self.enter(source):
@@ -158,7 +157,7 @@ class Guarding:
         return reply
 
     async def _answer(
-        self, call: Invocation, body: Body, driver: Driver, flight: _late.Flight | None
+        self, call: Invocation, body: Body, driver: Driver, flight: late.Flight | None
     ) -> Ending:
         """A tool's error is returned, because it does not mean that the run has failed."""
         rule = self.rule(call.name, call.function, call.namespace) or Rule(None, listed=False)
@@ -242,12 +241,12 @@ def _passed_on() -> Iterator[None]:
 
 
 def _late_answer(tool: str, key: tuple[Any, ...]) -> Ending | None:
-    was_given_up, ending = _late.claim(key)
+    was_given_up, ending = late.claim(key)
     if ending is None:
-        return Ending(error=Refused(_messages.still_running_text(tool))) if was_given_up else None
+        return Ending(error=Refused(messages.still_running_text(tool))) if was_given_up else None
     if isinstance(ending.error, (Refused, SnapguardError)):
         return None  # the guard has its own answer to a call that it stopped
-    notice = _messages.late_notice(tool, ending.error)
+    notice = messages.late_notice(tool, ending.error)
     return (
         Ending(error=Refused(notice)) if ending.error else Ending(Reply(ending.result[0], notice))
     )
@@ -261,14 +260,14 @@ def _worded(ending: Ending, seen: list[Step | SnapguardError]) -> Ending:
     if isinstance(error, ReportedError):
         result, error = error.result, None
     for failure in (error, *seen):
-        if isinstance(failure, SnapguardError) and _messages.is_fatal(failure):
+        if isinstance(failure, SnapguardError) and messages.is_fatal(failure):
             return Ending(error=failure)
     if isinstance(error, SnapguardError):
-        return Ending(error=Refused(_messages.refusal_text(error)))
+        return Ending(error=Refused(messages.refusal_text(error)))
     if error is not None:
         return Ending(error=error)
     notices = (
-        _messages.reuse_notice(event) if isinstance(event, Step) else _messages.refusal_text(event)
+        messages.reuse_notice(event) if isinstance(event, Step) else messages.refusal_text(event)
         for event in seen
     )
     return Ending(Reply(result, "\n".join(dict.fromkeys(notices))))

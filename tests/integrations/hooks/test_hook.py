@@ -16,9 +16,7 @@ from msgspec.structs import replace
 import snapguard
 from snapguard._cli import cli as commands
 from snapguard._os import processes
-from snapguard.integrations._hooks import claude_hook as _claude_hook
-from snapguard.integrations._hooks import claude_input as _claude_input
-from snapguard.integrations._hooks import claude_process as _claude_process
+from snapguard.integrations._hooks import claude_hook, claude_input, claude_process
 from tests.support import KILLED, OTHER_KEY, ROOT, cli, effects, python, script, start
 
 SEND = "mcp__mail__send"
@@ -30,7 +28,7 @@ def one_run(monkeypatch):
     monkeypatch.setenv("SNAPGUARD_RUN", "job")
     monkeypatch.delenv("CLAUDE_PROJECT_DIR", raising=False)
     # In the test's own process, each hook counts as launched just now.
-    monkeypatch.setattr(_claude_process, "launched_at", time.time)
+    monkeypatch.setattr(claude_process, "launched_at", time.time)
     Path("snapguard.toml").write_text(POLICY)
 
 
@@ -84,7 +82,7 @@ def statuses(run="job"):
 
 
 def act_as(monkeypatch, process):
-    monkeypatch.setattr(_claude_process, "agent_process", lambda: process)
+    monkeypatch.setattr(claude_process, "agent_process", lambda: process)
 
 
 def test_a_call_is_snapshotted_before_it_runs_and_its_outcome_recorded(any_store):
@@ -375,7 +373,7 @@ def test_any_failure_blocks_the_tool(fault, store, monkeypatch):
     elif fault == "key":
         monkeypatch.setenv("SNAPGUARD_KEY", OTHER_KEY)
     elif fault == "bug":
-        monkeypatch.setattr(_claude_hook, "_guard", lambda *_: 1 / 0)
+        monkeypatch.setattr(claude_hook, "_guard", lambda *_: 1 / 0)
     else:
         Path("snapguard.toml").write_text("[tools.X]\nkye = 1" if fault == "policy" else "=")
     result = hook(event("PreToolUse", "b", args={"command": "ls"}))
@@ -404,7 +402,7 @@ def test_bad_input_blocks_and_names_its_cause(text, cause, store):
 
 
 def test_input_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(_claude_input, "LARGEST_INPUT", 50)
+    monkeypatch.setattr(claude_input, "LARGEST_INPUT", 50)
     assert "larger than" in hook(event("PreToolUse", "a")).stderr
 
 
