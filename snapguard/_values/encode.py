@@ -73,7 +73,6 @@ class Encoder:
     def encode(self, value: Any) -> Tree:
         try:
             tree = self._walk(value, self._depth)
-            self._spend(0, 0)
         except RecursionError:
             raise TooBig("more levels of nesting than Python can walk") from None
         if self._has_objects and not self.inexact:
@@ -94,14 +93,13 @@ class Encoder:
 
     def _walk(self, value: Any, depth: int) -> Tree:
         cls = type(value)
-        if cls is str or cls is bytes:
+        if cls is bytes or (cls is str and (value.isascii() or _is_unicode(value))):
             self._bytes_left -= len(value)
-            return value if cls is bytes or value.isascii() else self._text(value)
-        if cls is int:
-            if -(2**63) <= value < 2**64:
-                return value
-            self._spend(0, length := value.bit_length() // 8 + 1)
-            return [TAGS[t.BIG_INT], value.to_bytes(length, signed=True)]
+            if self._bytes_left < 0:
+                self._spend(0, 0)
+            return value
+        if cls is int and -(2**63) <= value < 2**64:
+            return value
         if value is None or cls is bool or cls is float:
             return value
         if self._walked and (walked := self._walked.get((id(value), depth))):
@@ -138,10 +136,6 @@ class Encoder:
         self._spend(count, count)
         return depth - 1
 
-    def _text(self, value: str) -> Tree:
-        self._spend(0, 0)
-        return value if _is_unicode(value) else [TAGS[t.ODD_TEXT], scalars.odd_bytes(value)]
-
     def _measured(self, tree: Tree) -> Tree:
         self._spend(0, len(t.pack(tree)))
         return tree
@@ -166,6 +160,11 @@ class Encoder:
         return [TAGS[tag], *map(list, zip(keys, values, strict=True))]
 
     def _uncommon(self, value: Any, cls: type, depth: int) -> Tree:
+        if cls is int:
+            length = value.bit_length() // 8 + 1
+            return self._measured([TAGS[t.BIG_INT], value.to_bytes(length, signed=True)])
+        if cls is str:
+            return self._measured([TAGS[t.ODD_TEXT], scalars.odd_bytes(value)])
         if cls in scalars.WRITERS:
             tag, parts = scalars.WRITERS[cls]
             try:

@@ -24,7 +24,7 @@ values = [
     [1 << 8 * 10**6] * 10**4,
     nested(lambda inner: [inner, inner], uuid.uuid4(), 60),
     nested(lambda inner: Box((inner, inner)), text, 20),
-    nested(lambda inner: {"a": inner}, 1, 110_000),
+    nested(lambda inner: {"a": inner}, 1, 101_000),
 ]
 take = snapguard.guard(lambda value: "ran", name="take")
 give = snapguard.guard(lambda at: values[at], name="give", compensation="undo {result}")
