@@ -65,7 +65,7 @@ BUGS = {
     ),
     "no-ownership-at-entry": Bug(
         "_engine/opening.py",
-        {"while not journal.log.acquire(owner)": "while not (journal.log.acquire(owner) or True)"},
+        {"not journal.log.lease.acquire(owner)": "journal.log.lease.acquire(owner) is None"},
         [BUSY, MACHINE],
     ),
     "no-ownership-at-call": Bug(

@@ -72,7 +72,7 @@ def _calm(journals: JournalStore, listed: Listing) -> int:
         if (log := journals.backend.open(listed.run_id)) is None:
             return 3
         with closing(log):
-            return 1 if log.holder() is None else 2
+            return 1 if log.lease.holder() is None else 2
     except errors.SnapguardError:
         return 0
 

@@ -95,7 +95,7 @@ def _prune_one(
         return until
     if now < until:
         return "recent"
-    if journal.refuse_writes is not None or journal.log.holder() is not None:
+    if journal.refuse_writes is not None or journal.log.lease.holder() is not None:
         return "live"
     # The tag keeps the archive of an earlier run with this id from being replaced.
     path = folder and folder / f"{folder_name(journal.run_id)}-{journal.tip.tag[:4].hex()}.sgrun"
@@ -133,7 +133,7 @@ def _remove(
     """Ownership keeps agents out, and `after` notices whatever was written since the decision."""
     owner = processes.new_owner()
     try:
-        if not journal.log.acquire(owner):
+        if not journal.log.lease.acquire(owner):
             return "live"
         if archive is not None:
             _archive(journals, journal, archive, now)
@@ -144,7 +144,7 @@ def _remove(
         return "changed"
     finally:
         processes.retire(owner)
-        journal.log.release()
+        journal.log.lease.release()
 
 
 def _archive(journals: JournalStore, journal: Journal, path: Path, now: float) -> None:

@@ -173,7 +173,7 @@ def _open(store: str | None, run_id: str, app: tuple[str, ...]) -> tuple[Journal
 
 
 def _confirm(journal: Journal, moves: list[Move]) -> None:
-    if (holder := journal.log.holder()) is not None:
+    if (holder := journal.log.lease.holder()) is not None:
         raise Failure(f"Run {journal.run_id!r} is owned by {holder}. Stop that process first.")
     undos = counted(sum(move.action == "undo" for move in moves), "step")
     click.echo(f"\nUndo {undos} and restore memory? [y/N] ", nl=False, err=True)

@@ -93,9 +93,9 @@ def _acquire(journal: Journal, owner: Owner, wait: float, given_up: threading.Ev
     if journal.refuse_writes is not None:
         raise journal.refuse_writes
     deadline = Deadline(wait)
-    while not journal.log.acquire(owner):
+    while not journal.log.lease.acquire(owner):
         if (given_up is not None and given_up.is_set()) or not signals.exposed(deadline.pause):
-            if (holder := journal.log.holder()) is None and journal.log.acquire(owner):
+            if (holder := journal.log.lease.holder()) is None and journal.log.lease.acquire(owner):
                 return
             raise errors.RunBusy(
                 f"Run {journal.run_id!r} is owned by {holder or 'another process'}. Wait for it "

@@ -254,7 +254,7 @@ def release(journal: Journal, owner: Owner) -> None:
         with suppress(errors.SnapguardError):
             journal.log.close()
     finally:  # closing is slow enough for Ctrl-C to land in it
-        journal.log.release()
+        journal.log.lease.release()
 
 
 def _file(tool: Tool) -> Any:

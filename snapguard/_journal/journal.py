@@ -240,7 +240,7 @@ class Journal(Chain):
         if changed:
             self._published = None
         while self.owner is None and (self.state.owner is not None or self._assumed is not None):
-            alive = self.log.holder() is not None
+            alive = self.log.lease.holder() is not None
             # The owner may have left in good order between the two looks.
             if alive or not self.catch_up():
                 self.assume(None if alive else self._assumed or self.loss())

@@ -98,7 +98,7 @@ def open_replay(spec: ReplaySpec, original: Journal) -> Session:
     )
     copy.fallback = original
     copy.owner = owner = processes.new_owner()
-    log.acquire(owner)
+    log.lease.acquire(owner)
     copy.catch_up()
     replayer = Replayer(original, copy, spec)
     copy.transact(lambda draft: draft.add(r.Entered(owner)))

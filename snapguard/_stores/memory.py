@@ -7,6 +7,22 @@ from snapguard._model.owner import Owner
 from snapguard._stores.protocol import Header, Row, RunLog, Summary, Tip
 
 
+class MemoryLease:
+    """Ownership of a journal that no other process can see."""
+
+    _owner: Owner | None = None
+
+    def acquire(self, owner: Owner) -> bool:
+        self._owner = self._owner or owner
+        return self._owner is owner
+
+    def release(self) -> None:
+        self._owner = None
+
+    def holder(self) -> str | None:
+        return None if self._owner is None else str(self._owner)
+
+
 class MemoryLog:
     """Continues `base` from `start` without ever writing to it. One journal may use it."""
 
@@ -15,7 +31,7 @@ class MemoryLog:
         self._start = start
         self._base = base
         self._rows: list[Row] = []
-        self._owner: Owner | None = None
+        self.lease = MemoryLease()
 
     def header(self) -> Header:
         return self._header
@@ -49,16 +65,6 @@ class MemoryLog:
 
     def publish(self, summary: Summary) -> None:
         """Nothing lists a journal in memory."""
-
-    def acquire(self, owner: Owner) -> bool:
-        self._owner = self._owner or owner
-        return self._owner is owner
-
-    def release(self) -> None:
-        self._owner = None
-
-    def holder(self) -> str | None:
-        return None if self._owner is None else str(self._owner)
 
     def replace_with_tombstone(self, after: Tip, at: float) -> bool:
         return False

@@ -50,8 +50,24 @@ class Listing(NamedTuple):
     summary: Summary
 
 
+class Lease(Protocol):
+    """Who owns a run. Each log that is opened has its own, and at most one of them is held."""
+
+    def acquire(self, owner: Owner) -> bool:
+        """Take ownership, without waiting, unless a live owner has it."""
+
+    def release(self) -> None:
+        """Give up ownership, if this object holds it. Never raises."""
+
+    def holder(self) -> str | None:
+        """The live owner's name, or None if `acquire` would succeed."""
+
+
 class RunLog(Protocol):
     """One run's rows. Still usable after `close`, which only frees what can be reopened."""
+
+    @property
+    def lease(self) -> Lease: ...
 
     def header(self) -> Header: ...
 
@@ -80,15 +96,6 @@ class RunLog(Protocol):
         """
 
     def publish(self, summary: Summary) -> None: ...
-
-    def acquire(self, owner: Owner) -> bool:
-        """Take ownership, without waiting, unless a live owner has it."""
-
-    def release(self) -> None:
-        """Give up ownership, if this object holds it. Never raises."""
-
-    def holder(self) -> str | None:
-        """The live owner's name, or None if `acquire` would succeed."""
 
     def replace_with_tombstone(self, after: Tip, at: float) -> bool:
         """Replace the run with a tombstone if `after` is still the end. Safe to kill."""

@@ -77,7 +77,7 @@ class Actions:
                 remaining = [step.number for step in owned.restore(number)]
                 unknown = [step.number for step in owned.dirty() if step.number >= number]
         except RunBusy:
-            raise _busy(run.journal.log.holder() or "another process") from None
+            raise _busy(run.journal.log.lease.holder() or "another process") from None
         notice = f"Restored the memory of step {number}. {_what_remains(remaining)}"
         if unknown:
             notice += f" Dirty {_named(unknown)} may have taken effect too."

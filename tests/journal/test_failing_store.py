@@ -135,7 +135,7 @@ def test_an_append_that_is_sent_twice_is_one_append(monkeypatch, send, ran):
 def test_a_replaced_owner_starts_nothing(send, ran):
     with snapguard.run("r") as run:
         send(1)
-        run._journal.log.release()
+        run._journal.log.lease.release()
         assert python(script('with snapguard.run("r"): pass')).returncode == 0
         for action in (lambda: send(2), run.save, lambda: run.restore(1)):
             with pytest.raises(snapguard.RunBusy):

@@ -15,6 +15,7 @@ from snapguard._journal.journal import Journal
 from snapguard._journal.seal import START
 from snapguard._journal.stored import StoredStep
 from snapguard._model import records as r
+from snapguard._stores.memory import MemoryLease
 from snapguard._stores.protocol import Tip
 from snapguard._values import tree
 from snapguard._values.decode import Unrestorable, load
@@ -105,6 +106,7 @@ class Rows:
 
     def __init__(self, rows):
         self._rows = rows
+        self.lease = MemoryLease()
 
     def end(self):
         return Tip(*self._rows[-1][:2])
@@ -117,9 +119,6 @@ class Rows:
 
     def size(self):
         return sum(len(row.head) + len(row.payload) for row in self._rows)
-
-    def holder(self):
-        return None
 
 
 @pytest.fixture

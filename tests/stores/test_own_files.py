@@ -118,7 +118,7 @@ def test_a_search_in_the_middle_of_a_read_lets_nobody_move_its_rows(store, log):
         read_store(store)
         return plainly(checkpoint)
 
-    with log as opened:
+    with log._folder as opened:
         opened._connection.create_function("interrupt", 0, interrupt)
         [(answer,)] = opened.read("SELECT interrupt() FROM records LIMIT 1")
     assert answer == "[(1, 1, 0)]"  # busy, with none of the log's one page copied

@@ -129,9 +129,9 @@ def test_every_other_write_gives_its_true_answer_after_a_lost_reply(proxy):
     rows = [row(n) for n in range(1, 600)]
     assert losing(b"COMMIT\0", backend.create, "long", HEADER, rows, 1.0)
     log = losing(b"INSERT INTO snapguard.runs", new_log, backend)
-    assert losing(b"INSERT INTO snapguard.leases", log.acquire, processes.new_owner())
-    losing(b"DELETE FROM snapguard.leases", log.release)
-    assert log.holder() is None
+    assert losing(b"INSERT INTO snapguard.leases", log.lease.acquire, processes.new_owner())
+    losing(b"DELETE FROM snapguard.leases", log.lease.release)
+    assert log.lease.holder() is None
     assert losing(b"SET format", log.swap_header, HEADER, HEADER._replace(wrapped_key=b"new"))
     assert losing(b"SET pruned", log.replace_with_tombstone, log.end(), 2.0)
     assert losing(b"DELETE FROM snapguard.runs", backend.forget, "run")

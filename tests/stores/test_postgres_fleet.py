@@ -63,8 +63,8 @@ def test_the_heartbeat_outlasts_a_blocking_tool_a_full_pool_and_a_restart(
 def test_a_lease_that_lapsed_is_renewed_unless_it_was_taken(url, monkeypatch):
     monkeypatch.setenv("SNAPGUARD_LEASE", "0.3")
     kept, lost = new_log(backend_at(url), "kept"), new_log(backend_at(url), "lost")
-    kept.acquire(processes.new_owner())
-    lost.acquire(processes.new_owner())
+    kept.lease.acquire(processes.new_owner())
+    lost.lease.acquire(processes.new_owner())
     for run_id in ("lost", "kept"):  # both rows at once could deadlock with the heartbeat
         sql(
             url,
@@ -72,9 +72,9 @@ def test_a_lease_that_lapsed_is_renewed_unless_it_was_taken(url, monkeypatch):
                 owner = CASE id WHEN 'lost' THEN 'a rival' ELSE owner END
             FROM snapguard.runs WHERE key = run AND id = '{run_id}'""",
         )
-    until(kept.holder)
-    kept.release()
-    lost.release()
+    until(kept.lease.holder)
+    kept.lease.release()
+    lost.lease.release()
     assert sql(url, "SELECT owner, expires < '2002-01-01' FROM snapguard.leases") == [
         ("a rival", True)
     ]
@@ -85,16 +85,16 @@ def test_a_release_that_cannot_reach_the_server_lets_the_lease_run_out(
 ):
     monkeypatch.setenv("SNAPGUARD_LEASE", "0.6")
     log = new_log(backend_at(proxy.url))
-    assert log.acquire(processes.new_owner())
+    assert log.lease.acquire(processes.new_owner())
     proxy.hanging = True
     with impatient(0.5):
-        log.release()
+        log.lease.release()
     proxy.hanging = False
     proxy.drop_connections()
     until(lambda: backend_at(proxy.url)._heartbeat._due is None)  # a last beat may yet land
     lapsed = expiry(url)
     until(lambda: (now(url) - lapsed).total_seconds() > 0.6)
-    assert (expiry(url), log.holder()) == (lapsed, None)
+    assert (expiry(url), log.lease.holder()) == (lapsed, None)
 
 
 def test_a_frozen_owner_starts_nothing_after_a_takeover(url, monkeypatch):
@@ -179,9 +179,9 @@ def test_a_takeover_that_came_to_nothing_leaves_the_owner_its_lease(url, monkeyp
         lapse(url)
         monkeypatch.setenv("SNAPGUARD_LEASE", "500")
         rival = backend_at(url).open("run")
-        assert rival.acquire(processes.new_owner())
-        rival.release()
-        assert (sql(url, claim), rival.holder()) == (before, None)
+        assert rival.lease.acquire(processes.new_owner())
+        rival.lease.release()
+        assert (sql(url, claim), rival.lease.holder()) == (before, None)
     assert expiry(url) is None
 
 

@@ -239,10 +239,10 @@ def test_commits_are_synced_whatever_the_default(url, default, used):
         + watch.format("leases"),
     )
     log = new_log(backend)
-    log.acquire(processes.new_owner())
+    log.lease.acquire(processes.new_owner())
     log.append([row(2)], log.end(), 2.0)
     log.swap_header(HEADER, HEADER._replace(wrapped_key=b"other"))
-    log.release()
+    log.lease.release()
     log.replace_with_tombstone(log.end(), 3.0)
     backend.forget("run")
     assert sql(url, "SELECT setting FROM seen") == [(used,)] * 7

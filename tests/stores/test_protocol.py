@@ -59,9 +59,9 @@ def test_of_racing_writers_one_wins(backend):
     assert race(lambda: backend.open("run").append([row(2)], tip(first), 2.0)) == one_winner
     logs = [backend.open("run") for _ in range(4)]
     unused = iter(logs)
-    assert race(lambda: next(unused).acquire(processes.new_owner())) == one_winner
+    assert race(lambda: next(unused).lease.acquire(processes.new_owner())) == one_winner
     for log in logs:
-        log.release()
+        log.lease.release()
 
 
 def test_a_slow_writer_in_its_turn_is_not_overtaken(backend, monkeypatch):
@@ -123,18 +123,18 @@ def test_a_header_is_swapped_only_from_the_current_one(backend):
 
 def test_a_run_has_one_owner_at_a_time(backend):
     first, second, owner = new_log(backend), backend.open("run"), processes.new_owner()
-    assert first.holder() is None
-    assert first.acquire(owner)
+    assert first.lease.holder() is None
+    assert first.lease.acquire(owner)
     first.close()
-    second.release()
-    assert not second.acquire(processes.new_owner())
-    assert first.holder() == second.holder() == str(owner)
-    first.release()
-    assert second.holder() is None
-    assert second.acquire(processes.new_owner())
-    first.release()
-    assert first.holder() is not None
-    second.release()
+    second.lease.release()
+    assert not second.lease.acquire(processes.new_owner())
+    assert first.lease.holder() == second.lease.holder() == str(owner)
+    first.lease.release()
+    assert second.lease.holder() is None
+    assert second.lease.acquire(processes.new_owner())
+    first.lease.release()
+    assert first.lease.holder() is not None
+    second.lease.release()
 
 
 def test_a_pruned_run_leaves_a_tombstone_until_it_is_forgotten(backend):

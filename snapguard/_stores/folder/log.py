@@ -6,7 +6,7 @@ import sqlite3
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from types import TracebackType
 from typing import Any
@@ -36,12 +36,12 @@ _INSERT_AFTER = (
 )
 _DAMAGE = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR}
 
-# Python swallows what a signal handler raises inside a finalizer, so a log has none. One that is
-# dropped is noted by `list.append`, which runs no Python code, and closed by `_close_dropped`.
-_logs: dict["weakref.ref[SqliteLog]", "_Handles"] = {}
-_dropped: list["weakref.ref[SqliteLog]"] = []
-_held_for_fork: list["SqliteLog"] = []
-_listing_logs = threading.RLock()
+# Python swallows what a signal handler raises inside a finalizer, so a folder has none. One that
+# is dropped is noted by `list.append`, which runs no Python code, and closed by `_close_dropped`.
+_folders: dict["weakref.ref[RunFolder]", "_Handles"] = {}
+_dropped: list["weakref.ref[RunFolder]"] = []
+_held_for_fork: list["RunFolder"] = []
+_listing_folders = threading.RLock()
 
 
 def build(
@@ -64,7 +64,7 @@ def build(
 
 
 class _Handles:
-    """What a log keeps open, apart from the log so that it can be closed once the log is gone."""
+    """What a `RunFolder` keeps open, apart from it so that they can be closed once it is gone."""
 
     def __init__(self, folder: Path, timeout: float, mode: int) -> None:
         self.database = Database(folder, timeout, mode)
@@ -77,29 +77,29 @@ class _Handles:
         self.ownership.close()
 
 
-class SqliteLog:
-    """Ownership is a lock on the folder. Writers take turns by a lock on the mark, because older
-    SQLite versions can corrupt a WAL database when two connections write at the same moment."""
+class RunFolder:
+    """A run's open files, which its log and its lease share.
 
-    def __init__(
-        self, folder: Path, run_id: str, timeout: float, remove: Callable[[float], None]
-    ) -> None:
-        self._folder = folder
+    Writers take turns by a lock on the mark, because older SQLite versions can corrupt a WAL
+    database when two connections write at the same moment.
+    """
+
+    def __init__(self, path: Path, run_id: str, timeout: float) -> None:
+        self.path = path
+        self.timeout = timeout
+        self.mode = 0o660 if files.is_shared(path) else 0o600
+        self.mutex = threading.RLock()
+        self.in_turn = False
+        self.is_owned = False
+        self.handles = _Handles(path, timeout, self.mode)
         self._run_id = run_id
-        self._timeout = timeout
-        self._remove = remove
-        self._mode = 0o660 if files.is_shared(folder) else 0o600
-        self._mutex = threading.RLock()
-        self._in_turn = False
-        self._owned = False
-        self._handles = _Handles(folder, timeout, self._mode)
         _close_dropped()
-        with _listing_logs:
-            _logs[weakref.ref(self, _dropped.append)] = self._handles
+        with _listing_folders:
+            _folders[weakref.ref(self, _dropped.append)] = self.handles
 
     def __enter__(self) -> Database:
         """The connection, for this thread alone, with failures translated."""
-        self._mutex.acquire()
+        self.mutex.acquire()
         try:
             return self._database()
         except BaseException as error:
@@ -113,60 +113,165 @@ class SqliteLog:
             if error is not None and isinstance(
                 error, (sqlite3.Error, OSError, UnicodeDecodeError)
             ):
-                self._handles.database.close()
+                self.handles.database.close()
                 raise self._translate(error) from error
         finally:
-            self._mutex.release()
+            self.mutex.release()
 
     def _translate(self, error: Exception) -> Exception:
         code = getattr(error, "sqlite_errorcode", None)
         unreadable = not isinstance(error, OSError) and (code is None or code & 0xFF in _DAMAGE)
         if unreadable:
-            return self._damaged(str(error))
-        if self._folder.is_dir() and not os.path.lexists(self._folder / JOURNAL):
-            return self._damaged(f"{JOURNAL} is missing")
+            return self.damaged(str(error))
+        if self.path.is_dir() and not os.path.lexists(self.path / JOURNAL):
+            return self.damaged(f"{JOURNAL} is missing")
         return StoreUnavailable(
-            f"Run {self._run_id!r} cannot be read or written at {self._folder}: {error}. "
+            f"Run {self._run_id!r} cannot be read or written at {self.path}: {error}. "
             "Check that the folder is there and writable and that the disk has space, then retry."
         )
 
-    def _damaged(self, cause: str) -> CorruptStore:
+    def damaged(self, cause: str) -> CorruptStore:
         return CorruptStore(
-            f"Run {self._run_id!r} is damaged at {self._folder}: {cause}. "
+            f"Run {self._run_id!r} is damaged at {self.path}: {cause}. "
             "Run `snapguard check`, and put the folder back from a backup."
         )
 
     def _database(self) -> Database:
-        database = self._handles.database
+        database = self.handles.database
         if database.is_open and database.is_replaced():
             database.close()
-            if not self._in_turn:
-                self._handles.mark.close()
+            if not self.in_turn:
+                self.handles.mark.close()
         if not database.is_open:
             database.open(self._holding_mark)
         return database
 
-    def _select(self, query: str, *parameters: int) -> list[Any]:
-        with self as database:
-            return database.read(query, parameters)
-
     @contextmanager
     def _holding_mark(self) -> Iterator[None]:
-        if self._in_turn:
+        if self.in_turn:
             yield
             return
         try:
-            self._handles.mark.lock(self._timeout)
-            self._in_turn = True
+            self.handles.mark.lock(self.timeout)
+            self.in_turn = True
             yield
         finally:
-            self._in_turn = False
-            self._handles.mark.unlock()
+            self.in_turn = False
+            self.handles.mark.unlock()
 
     @contextmanager
     def turn(self) -> Iterator[Database]:
         with self as database, self._holding_mark():
             yield database
+
+    def close(self) -> None:
+        _close_dropped()
+        with self.mutex:
+            self.handles.database.close()
+            self.handles.mark.close()
+            if not self.is_owned:
+                self.handles.ownership.close()
+
+
+def _close_dropped() -> None:
+    if _dropped:
+        with _listing_folders:
+            while _dropped:
+                if handles := _folders.pop(_dropped.pop(), None):
+                    handles.close()
+
+
+@atexit.register
+def _disconnect_at_exit() -> None:
+    """Leaves each journal as one file. Ownership stays, since a later exit handler may need it."""
+    _close_dropped()
+    for reference in list(_folders):
+        if (folder := reference()) and folder.mutex.acquire(blocking=False):
+            try:
+                folder.handles.database.close()
+            finally:
+                folder.mutex.release()
+
+
+def _disconnect_before_fork() -> None:
+    """A connection must not cross a fork, not even to be closed. Each reconnects on demand."""
+    _listing_folders.acquire()
+    for reference, handles in list(_folders.items()):
+        if folder := reference():
+            folder.mutex.acquire()
+            _held_for_fork.append(folder)
+        handles.database.close()
+
+
+def _release_after_fork(*, in_child: bool) -> None:
+    while _held_for_fork:
+        folder = _held_for_fork.pop()
+        folder.is_owned = folder.is_owned and not in_child
+        folder.mutex.release()
+    _listing_folders.release()
+
+
+os.register_at_fork(
+    before=_disconnect_before_fork,
+    after_in_parent=lambda: _release_after_fork(in_child=False),
+    after_in_child=lambda: _release_after_fork(in_child=True),
+)
+
+
+class FolderLease:
+    """Ownership is a lock on the run's folder, so it ends with the process that holds it."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+
+    def acquire(self, owner: Owner) -> bool:
+        # In a turn, because `holder` probes by taking the lock for a moment.
+        with self._folder.turn():
+            if self._folder.is_owned or not self._folder.handles.ownership.try_lock():
+                return False
+            self._folder.is_owned = True
+            with suppress(OSError):
+                (self._folder.path / _OWNER).unlink(missing_ok=True)
+                fd = os.open(
+                    self._folder.path / _OWNER, os.O_WRONLY | os.O_CREAT, self._folder.mode
+                )
+                with open(fd, "w", encoding="utf-8", errors="replace") as name:
+                    os.fchmod(fd, self._folder.mode)
+                    name.write(str(owner))
+            return True
+
+    def release(self) -> None:
+        with self._folder.mutex:
+            self._folder.is_owned = False
+            self._folder.handles.ownership.close()
+
+    def holder(self) -> str | None:
+        with self._folder.turn():
+            if not self._folder.is_owned and self._folder.handles.ownership.try_lock():
+                self._folder.handles.ownership.close()
+                return None
+            with suppress(OSError, ValueError):
+                if name := (self._folder.path / _OWNER).read_text(encoding="utf-8"):
+                    return name
+            return "another process"
+
+
+class SqliteLog:
+    """One run's rows in its folder."""
+
+    def __init__(
+        self, folder: Path, run_id: str, timeout: float, remove: Callable[[float], None]
+    ) -> None:
+        self._folder = RunFolder(folder, run_id, timeout)
+        self._remove = remove
+        self.lease = FolderLease(self._folder)
+
+    def turn(self) -> AbstractContextManager[Database]:
+        return self._folder.turn()
+
+    def _select(self, query: str, *parameters: int) -> list[Any]:
+        with self._folder as database:
+            return database.read(query, parameters)
 
     def stored_id(self) -> bytes:
         found = self._select("SELECT CAST(id AS BLOB) FROM run WHERE id IS NOT NULL")
@@ -175,7 +280,7 @@ class SqliteLog:
     def header(self) -> Header:
         found = self._select("SELECT format, key_id, wrapped_key FROM run")
         if [tuple(map(type, row)) for row in found] != [(int, str, bytes)]:
-            raise self._damaged("its header is missing or malformed")
+            raise self._folder.damaged("its header is missing or malformed")
         return Header(*found[0])
 
     def swap_header(self, old: Header, new: Header) -> bool:
@@ -189,25 +294,25 @@ class SqliteLog:
             sql.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
             return changed == 1
 
-        with self.turn() as database:
+        with self._folder.turn() as database:
             return database.write(swap)
 
     def end(self) -> Tip:
-        with self as database:
+        with self._folder as database:
             reached, _ = mark.reach(self._read_mark())
             found = database.read(_END)
         tip = Tip(*found[0]) if found else Tip(0, b"")
         if tip.seq < reached:
-            raise self._damaged(f"it ends at record {tip.seq} but had reached {reached}")
+            raise self._folder.damaged(f"it ends at record {tip.seq} but had reached {reached}")
         return tip
 
     def _read_mark(self) -> bytes:
-        if mark.is_readable(content := os.pread(self._handles.mark.fileno(), 32, 0)):
+        if mark.is_readable(content := os.pread(self._folder.handles.mark.fileno(), 32, 0)):
             return content
-        with self.turn():  # a writer may have been in the middle of it
-            if mark.is_readable(content := os.pread(self._handles.mark.fileno(), 32, 0)):
+        with self._folder.turn():  # a writer may have been in the middle of it
+            if mark.is_readable(content := os.pread(self._folder.handles.mark.fileno(), 32, 0)):
                 return content
-        raise self._damaged(
+        raise self._folder.damaged(
             f"its `{MARK}` file is lost, so lost records would go unnoticed (if you know that the "
             f"journal is whole, write the word `{mark.RESET}` in that file)"
         )
@@ -233,113 +338,34 @@ class SqliteLog:
                 sql.execute(_INSERT_AFTER, rows[0] + after)
                 sql.executemany(_INSERT, rows[1:])
 
-        lock = self._handles.mark
-        with self as database:
+        lock = self._folder.handles.mark
+        with self._folder as database:
             try:
-                if not self._in_turn:
-                    lock.lock(self._timeout)
+                if not self._folder.in_turn:
+                    lock.lock(self._folder.timeout)
                 database.write(insert)
                 mark.write_reach(lock.fileno(), rows[-1].seq, at)
             except sqlite3.IntegrityError:
                 return False
             finally:
-                if not self._in_turn:
+                if not self._folder.in_turn:
                     lock.unlock()
         return True
 
     def publish(self, summary: Summary) -> None:
-        with self:
-            mark.write_summary(self._handles.mark.fileno(), summary)
-
-    def acquire(self, owner: Owner) -> bool:
-        # In a turn, because `holder` probes by taking the lock for a moment.
-        with self.turn():
-            if self._owned or not self._handles.ownership.try_lock():
-                return False
-            self._owned = True
-            with suppress(OSError):
-                (self._folder / _OWNER).unlink(missing_ok=True)
-                fd = os.open(self._folder / _OWNER, os.O_WRONLY | os.O_CREAT, self._mode)
-                with open(fd, "w", encoding="utf-8", errors="replace") as name:
-                    os.fchmod(fd, self._mode)
-                    name.write(str(owner))
-            return True
-
-    def release(self) -> None:
-        with self._mutex:
-            self._owned = False
-            self._handles.ownership.close()
-
-    def holder(self) -> str | None:
-        with self.turn():
-            if not self._owned and self._handles.ownership.try_lock():
-                self._handles.ownership.close()
-                return None
-            with suppress(OSError, ValueError):
-                if name := (self._folder / _OWNER).read_text(encoding="utf-8"):
-                    return name
-            return "another process"
+        with self._folder:
+            mark.write_summary(self._folder.handles.mark.fileno(), summary)
 
     def replace_with_tombstone(self, after: Tip, at: float) -> bool:
-        with self.turn():
+        with self._folder.turn():
             if self.end() != after:
                 return False
-            self._handles.database.close()
+            self._folder.handles.database.close()
             self._remove(at)
             return True
 
     def size(self) -> int:
-        return files.folder_size(self._folder)
+        return files.folder_size(self._folder.path)
 
     def close(self) -> None:
-        _close_dropped()
-        with self._mutex:
-            self._handles.database.close()
-            self._handles.mark.close()
-            if not self._owned:
-                self._handles.ownership.close()
-
-
-def _close_dropped() -> None:
-    if _dropped:
-        with _listing_logs:
-            while _dropped:
-                if handles := _logs.pop(_dropped.pop(), None):
-                    handles.close()
-
-
-@atexit.register
-def _disconnect_at_exit() -> None:
-    """Leaves each journal as one file. Ownership stays, since a later exit handler may need it."""
-    _close_dropped()
-    for reference in list(_logs):
-        if (log := reference()) and log._mutex.acquire(blocking=False):
-            try:
-                log._handles.database.close()
-            finally:
-                log._mutex.release()
-
-
-def _disconnect_before_fork() -> None:
-    """A connection must not cross a fork, not even to be closed. Each reconnects on demand."""
-    _listing_logs.acquire()
-    for reference, handles in list(_logs.items()):
-        if log := reference():
-            log._mutex.acquire()
-            _held_for_fork.append(log)
-        handles.database.close()
-
-
-def _release_after_fork(*, in_child: bool) -> None:
-    while _held_for_fork:
-        log = _held_for_fork.pop()
-        log._owned = log._owned and not in_child
-        log._mutex.release()
-    _listing_logs.release()
-
-
-os.register_at_fork(
-    before=_disconnect_before_fork,
-    after_in_parent=lambda: _release_after_fork(in_child=False),
-    after_in_child=lambda: _release_after_fork(in_child=True),
-)
+        self._folder.close()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from snapguard._model.errors import StoreUnavailable
 from snapguard._stores.postgres import schema
-from snapguard._stores.postgres.leases import Heartbeat, Lease
+from snapguard._stores.postgres.leases import Heartbeat, PostgresLease
 from snapguard._stores.postgres.log import APPEND, PostgresLog, columns, new_token
 from snapguard._stores.postgres.server import Server
 from snapguard._stores.postgres.wire import Rows
@@ -103,7 +103,7 @@ class PostgresBackend:
     def open(self, run_id: str) -> PostgresLog | None:
         if not self.exists() or self._maker(run_id) is None:
             return None
-        lease = Lease(self._server, self._heartbeat, schema.run_key(run_id), self._lease)
+        lease = PostgresLease(self._server, self._heartbeat, schema.run_key(run_id), self._lease)
         return PostgresLog(self._server, run_id, lease)
 
     def _list(self, *, tombstones: bool) -> Iterator[Listing]:

@@ -55,7 +55,7 @@ class _Claim(NamedTuple):
         return _name_if_alive(self.owner) if self.is_unexpired else None
 
 
-class Lease:
+class PostgresLease:
     """One log's claim on its run. The owner's text is unique, so it is also the token."""
 
     def __init__(self, server: Server, heartbeat: "Heartbeat", key: bytes, seconds: float) -> None:
@@ -124,11 +124,11 @@ class Heartbeat:
         os.register_at_fork(after_in_child=self._start_afresh)
 
     def _start_afresh(self) -> None:
-        self._leases: set[Lease] = set()
+        self._leases: set[PostgresLease] = set()
         self._changed = threading.Condition()
         self._due: float | None = None  # of the next beat; None while there is no thread
 
-    def add(self, lease: Lease) -> None:
+    def add(self, lease: PostgresLease) -> None:
         due = steady() + lease.seconds / _BEATS_A_LEASE
         with self._changed:
             self._leases.add(lease)
@@ -142,14 +142,14 @@ class Heartbeat:
                 self._due = due
                 self._changed.notify()
 
-    def remove(self, lease: Lease) -> bool:
+    def remove(self, lease: PostgresLease) -> bool:
         """False if this process does not hold it."""
         with self._changed:
             held = lease in self._leases
             self._leases.discard(lease)
             return held
 
-    def _next_round(self) -> tuple[list[Lease], float]:
+    def _next_round(self) -> tuple[list[PostgresLease], float]:
         """Wait for the next beat. With no leases left, the thread must end."""
         with self._changed:
             while self._due is not None and (left := self._due - steady()) > 0:

@@ -7,9 +7,8 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from snapguard._model.errors import CorruptStore, RunBusy, SnapguardError, StoreUnavailable
-from snapguard._model.owner import Owner
 from snapguard._os.clock import Deadline
-from snapguard._stores.postgres.leases import Lease
+from snapguard._stores.postgres.leases import PostgresLease
 from snapguard._stores.postgres.server import Server
 from snapguard._stores.postgres.wire import Prepared, Value
 from snapguard._stores.protocol import Header, Row, Summary, Tip, pruned
@@ -91,11 +90,11 @@ class PostgresLog:
     """A turn is a note on the run's row that soon runs out. Unlike a lock, it needs no open
     transaction, and a writer that is frozen during one holds nobody up for long."""
 
-    def __init__(self, server: Server, run_id: str, lease: Lease) -> None:
+    def __init__(self, server: Server, run_id: str, lease: PostgresLease) -> None:
         self._server = server
         self._run_id = run_id
         self._key = lease.key
-        self._lease = lease
+        self.lease = lease
         self._turns: dict[int, int] = {}  # the token of each thread that is in a turn
 
     def _damaged(self, cause: str) -> CorruptStore:
@@ -138,17 +137,18 @@ class PostgresLog:
 
     def append(self, rows: Sequence[Row], after: Tip, at: float) -> bool:
         place = (self._key, *after, float(at))
-        if not self._lease.is_unused:
+        if not self.lease.is_unused:
             return self._append(rows, place)
         # An entry that stalled past its lease must not displace whoever took the run meanwhile.
-        if not self._lease.is_mine():
+        if not self.lease.is_mine():
+            holder = self.lease.holder() or "another process"
             raise RunBusy(
-                f"Run {self._run_id!r} was taken over by {self.holder() or 'another process'} "
+                f"Run {self._run_id!r} was taken over by {holder} "
                 "while this process was slow to enter it. Enter it again, or raise `lease`."
             )
         last = rows[-1]  # is there despite a refusal if only the reply was lost
         added = self._append(rows, place) or self.rows(last.seq, last.seq) == [last]
-        self._lease.is_unused = not added
+        self.lease.is_unused = not added
         return added
 
     def _append(self, rows: Sequence[Row], place: tuple[Value, ...]) -> bool:
@@ -189,15 +189,6 @@ class PostgresLog:
 
     def publish(self, summary: Summary) -> None:
         self._server.ask(_PUBLISH, self._key, *summary)
-
-    def acquire(self, owner: Owner) -> bool:
-        return self._lease.acquire(owner)
-
-    def release(self) -> None:
-        self._lease.release()
-
-    def holder(self) -> str | None:
-        return self._lease.holder()
 
     def replace_with_tombstone(self, after: Tip, at: float) -> bool:
         return bool(self._server.ask(_REPLACE_WITH_TOMBSTONE, self._key, *after, float(at)))
