@@ -145,7 +145,7 @@ def test_any_change_to_a_sealed_record_is_damage(journal):
     assert "undone" in read_all(journal, rows)
 
     @tries(200)
-    @given(st.integers(0, len(rows) - 1), st.sampled_from(["tag", "head", "body"]), st.data())
+    @given(st.integers(0, len(rows) - 1), st.sampled_from(["tag", "head", "payload"]), st.data())
     def check(index, part, data):
         content = getattr(rows[index], part)
         elsewhere = st.sampled_from([getattr(row, part) for row in rows])
@@ -160,19 +160,19 @@ def test_any_change_to_a_sealed_record_is_damage(journal):
 
 @pytest.fixture
 def plain(journal):
-    """The head and the body of each record, unsealed."""
+    """The head and the payload of each record, unsealed."""
     sealer, records, tag = journal.sealer, [], START.tag
     for row in journal.log.rows(1, journal.tip.seq):
-        body = row.payload and sealer.open_payload(row.seq, row.tag, row.payload)
-        records.append([sealer.open_head(row.seq, tag, row.tag, row.head), body])
+        payload = row.payload and sealer.open_payload(row.seq, row.tag, row.payload)
+        records.append([sealer.open_head(row.seq, tag, row.tag, row.head), payload])
         tag = row.tag
     return records
 
 
 def sealed(journal, records):
     rows = []
-    for head, body in records:
-        rows.append(journal.sealer.seal(Tip(*rows[-1][:2]) if rows else START, head, body))
+    for head, payload in records:
+        rows.append(journal.sealer.seal(Tip(*rows[-1][:2]) if rows else START, head, payload))
     return rows
 
 

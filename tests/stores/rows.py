@@ -9,8 +9,8 @@ from snapguard._stores.protocol import Header, Row, Tip
 HEADER = Header(1, "key-1", b"wrapped")
 
 
-def row(position, body=b"body"):
-    return Row(position, os.urandom(16), b"head %d" % position, body)
+def row(seq, payload=b"body"):
+    return Row(seq, os.urandom(16), b"head %d" % seq, payload)
 
 
 def tip(row):

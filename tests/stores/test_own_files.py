@@ -161,7 +161,7 @@ def test_only_the_last_to_close_takes_the_log_away(store, log):
     assert len(names(store)) == 3
     other.close()
     assert names(store) == {"journal.db"}
-    assert log.end().position == 3
+    assert log.end().seq == 3
 
 
 def test_a_reader_that_just_exits_leaves_one_file(store):
@@ -175,7 +175,7 @@ def test_records_in_a_log_that_was_deleted_are_saved(store, log):
     grow(log)
     next(store.glob("runs/*/journal.db-wal")).unlink()
     log.close()
-    assert log.end().position == 2
+    assert log.end().seq == 2
 
 
 def test_a_system_without_descriptor_locks_still_has_a_store(store, log, monkeypatch):

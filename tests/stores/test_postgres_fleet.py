@@ -222,7 +222,7 @@ def test_behind_pgbouncer_in_transaction_mode(cluster, url, monkeypatch):
             until(lambda: expiry(url) > first)
         state = "SELECT current_setting('enable_seqscan'), count(*) FROM pg_prepared_statements"
         assert [sql(bounced, state) for _ in range(2)] == [[("on", 0)]] * 2
-        assert new_log(backend_at(bounced), "imported", length=600).end().position == 600
+        assert new_log(backend_at(bounced), "imported", length=600).end().seq == 600
         with pytest.raises(snapguard.StoreUnavailable, match="authentication failed"):
             snapguard.inspect("a", bounced.replace("@", "x@"))
         backend_at(bounced).close()

@@ -251,8 +251,8 @@ def test_commits_are_synced_whatever_the_default(url, default, used):
 def test_a_direct_connection_plans_an_append_once_and_on_the_indexes(url):
     log = new_log(backend := backend_at(url))
     sql(url, "ANALYZE")  # tables this small invite a scan
-    for position in range(2, 22):
-        assert log.append([row(position)], log.end(), 2.0)
+    for seq in range(2, 22):
+        assert log.append([row(seq)], log.end(), 2.0)
     ask = backend._server.ask
     [(planned, reused)] = ask(b"SELECT custom_plans, generic_plans FROM pg_prepared_statements")
     assert (planned, reused) == (5, 15)

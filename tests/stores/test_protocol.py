@@ -44,7 +44,7 @@ def test_an_append_needs_the_position_and_tag_of_the_end(backend):
     log = new_log(backend, length=2)
     first, last = log.rows(1, 2)
     for stale in (tip(first), Tip(2, first.tag), Tip(3, last.tag)):
-        assert not log.append([row(stale.position + 1), row(stale.position + 2)], stale, 2.0)
+        assert not log.append([row(stale.seq + 1), row(stale.seq + 2)], stale, 2.0)
     assert list(log.rows(1, 9)) == [first, last]
 
 
