@@ -13,7 +13,8 @@ from pathlib import Path
 from snapguard._model.errors import SnapguardError, StoreUnavailable
 from snapguard._os import files
 from snapguard._stores.folder import mark
-from snapguard._stores.folder.log import MARK, SqliteLog, build
+from snapguard._stores.folder.log import SqliteLog, build
+from snapguard._stores.folder.run_folder import MARK
 from snapguard._stores.protocol import Header, Listing, Row, id_bytes, id_text, pruned
 
 _RUN_FOLDER = re.compile(r"[a-z0-9_-]*-[0-9a-f]{24}")
