@@ -13,7 +13,7 @@ from snapguard._journal.journal_store import JournalStore
 from snapguard._journal.keys import Keyring, MasterKey, new_key
 from snapguard._journal.settings import decode_text
 from snapguard._model.errors import KeyUnavailable, StoreUnavailable, UsageError
-from snapguard._os import files
+from snapguard._os import files, locks
 
 _MOST_PASSES = 4
 _LOCK_WAIT = 10
@@ -185,7 +185,7 @@ def _move_out(path: Path, keys: list[MasterKey]) -> Path:
 def _editing(path: Path) -> Iterator[tuple[Path, str]]:
     """The file behind any link, and its text, with other editors held back."""
     try:
-        with files.locked(path.parent, _LOCK_WAIT):
+        with locks.locked(path.parent, _LOCK_WAIT):
             yield path.resolve(), decode_text(path.read_bytes())
     except (OSError, UnicodeError) as error:
         raise KeyUnavailable(f"The key file {path} cannot be changed: {error}.") from error

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from snapguard._journal.seal import Unsealable, decrypt, encrypt, subkey
 from snapguard._journal.settings import decode_text
 from snapguard._model.errors import CorruptStore, KeyUnavailable, NewerFormat
-from snapguard._os import files
+from snapguard._os import files, locks
 from snapguard._stores.protocol import FORMAT, Header, id_bytes
 
 log = logging.getLogger("snapguard")
@@ -136,7 +136,7 @@ def _read(path: Path) -> list[str]:
 def _create(path: Path) -> None:
     try:
         files.make_folder(path.parent)
-        with files.locked(path.parent, 10):
+        with locks.locked(path.parent, 10):
             if not path.exists():
                 files.replace_file(path, f"{new_key()}\n".encode())
                 log.warning("Made a master key in %s. Back it up: no run opens without it.", path)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from snapguard._os import files
+from snapguard._os import locks
 from snapguard._stores.protocol import id_bytes
 
 VARIABLE = "SNAPGUARD_SWEEP_PLAN"
@@ -38,11 +38,11 @@ class Launch:
 
     def turn(self) -> AbstractContextManager[None]:
         """Excludes the program's other threads and processes."""
-        return files.locked(self.trace, _PATIENCE)
+        return locks.locked(self.trace, _PATIENCE)
 
-    def join(self) -> files.LockFile:
+    def join(self) -> locks.LockFile:
         """List this process. The lock proves that its id has not passed to a stranger."""
-        member = files.LockFile(str(self._members / str(os.getpid())), os.O_RDONLY | os.O_CREAT)
+        member = locks.LockFile(str(self._members / str(os.getpid())), os.O_RDONLY | os.O_CREAT)
         member.lock(_PATIENCE)
         return member
 
@@ -60,7 +60,7 @@ class Launch:
     def wait_until_gone(self) -> None:
         """A killed process owns its run until it has finished dying."""
         for member in self._members.glob("*"):
-            with files.locked(member, _PATIENCE):
+            with locks.locked(member, _PATIENCE):
                 pass
 
 
@@ -71,7 +71,7 @@ def body_note(trial: Path, run_id: str, step: int) -> Path:
 
 def _is_locked(path: Path) -> bool:
     try:
-        with files.locked(path, 0):
+        with locks.locked(path, 0):
             return False
     except TimeoutError:
         return True

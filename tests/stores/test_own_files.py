@@ -13,7 +13,7 @@ from contextlib import suppress
 import pytest
 
 import snapguard
-from snapguard._os import files
+from snapguard._os import locks
 from snapguard._stores.folder import database
 from tests.stores.rows import backend_at, new_log, row
 from tests.support import KILLED, effects, python, script, start
@@ -189,7 +189,7 @@ def test_a_system_without_descriptor_locks_still_has_a_store(store, log, monkeyp
 
 
 def test_a_new_index_is_built_only_in_a_turn(store, log):
-    writer = files.LockFile(str(next(store.glob("runs/*/mark"))))
+    writer = locks.LockFile(str(next(store.glob("runs/*/mark"))))
     writer.lock(0)
     with ThreadPoolExecutor(1) as threads:
         header = threads.submit(log.header)

@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from snapguard._model.errors import SnapguardError, StoreUnavailable
-from snapguard._os import files
+from snapguard._os import files, locks
 from snapguard._stores.folder import mark
 from snapguard._stores.folder.log import SqliteLog, build
 from snapguard._stores.folder.run_folder import MARK
@@ -89,15 +89,15 @@ class FolderBackend:
             shared = files.is_shared(self._root)
             draft = self._scratch_path("new")
             # The lock tells `leftovers` that the draft is in use.
-            in_use = files.LockFile(str(draft))
+            in_use = locks.LockFile(str(draft))
             try:
-                with files.locked(self._runs, self._timeout):
+                with locks.locked(self._runs, self._timeout):
                     draft.mkdir(0o700)
                     in_use.lock(self._timeout)
                 if shared:
                     draft.chmod(0o2770)
                 build(draft, run_id, header, rows, at, shared)
-                with files.locked(self._runs, self._timeout):
+                with locks.locked(self._runs, self._timeout):
                     in_use.close()
                     is_pruned = (self._tombstones / name).exists()
                     if is_pruned and not revive:
@@ -132,7 +132,7 @@ class FolderBackend:
     def _replace_with_tombstone(self, run_id: str, at: float) -> None:
         name = folder_name(run_id)
         self._make_part(self._tombstones)
-        with files.locked(self._runs, self._timeout):
+        with locks.locked(self._runs, self._timeout):
             content = mark.initial(run_id, 0, at)
             files.replace_file(self._tombstones / name, content, shared=files.is_shared(self._root))
             self._discard(self._runs / name)
@@ -178,7 +178,7 @@ class FolderBackend:
         with self._reachable():
             if not (self._tombstones / name).exists():
                 return False
-            with files.locked(self._runs, self._timeout):
+            with locks.locked(self._runs, self._timeout):
                 if (self._runs / name).exists():
                     self._discard(self._runs / name)
                 self._remove_tombstone(name)
@@ -191,7 +191,7 @@ class FolderBackend:
     def leftovers(self, *, remove: bool = False) -> list[str]:
         if not self.exists():
             return []
-        with self._reachable(), files.locked(self._runs, self._timeout):
+        with self._reachable(), locks.locked(self._runs, self._timeout):
             removed = self._names(self._runs) & self._names(self._tombstones)
             found = [self._runs / name for name in sorted(removed)]
             found += filter(_is_abandoned, sorted(self._scratch.glob("*-*")))
@@ -231,7 +231,7 @@ def _id_if_named(stored: bytes, name: str) -> str | None:
 
 def _is_abandoned(folder: Path) -> bool:
     try:
-        with files.locked(folder, 0):
+        with locks.locked(folder, 0):
             return True
     except OSError:
         return False

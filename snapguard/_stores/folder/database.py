@@ -16,7 +16,7 @@ from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from snapguard._os.files import ByteLocks
+from snapguard._os.locks import ByteLocks
 
 T = TypeVar("T")
 JOURNAL = "journal.db"

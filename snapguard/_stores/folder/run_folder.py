@@ -11,7 +11,7 @@ from pathlib import Path
 from types import TracebackType
 
 from snapguard._model.errors import CorruptStore, StoreUnavailable
-from snapguard._os import files
+from snapguard._os import files, locks
 from snapguard._stores.folder.database import JOURNAL, Database
 
 MARK = "mark"
@@ -30,8 +30,8 @@ class _Handles:
 
     def __init__(self, folder: Path, timeout: float, mode: int) -> None:
         self.database = Database(folder, timeout, mode)
-        self.mark = files.LockFile(str(folder / MARK), os.O_RDWR | os.O_CREAT, mode)
-        self.ownership = files.LockFile(str(folder))
+        self.mark = locks.LockFile(str(folder / MARK), os.O_RDWR | os.O_CREAT, mode)
+        self.ownership = locks.LockFile(str(folder))
 
     def close(self) -> None:
         self.database.close()

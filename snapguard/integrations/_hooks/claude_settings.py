@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from snapguard._model.errors import UsageError
-from snapguard._os import files
+from snapguard._os import files, locks
 from snapguard.integrations._hooks.claude_input import EVENTS, MATCHER
 
 _OURS = re.compile(r"""(^|[\s/'"])snapguard['"]?\s+hook(\s+--store[ =]('[^']*'|\S+))?\s*$""")
@@ -30,7 +30,7 @@ def install(path: Path, store: str | None) -> bool:
     """False if the file already had it all."""
     target = Path(os.path.realpath(path))  # a link into someone's dotfiles stays a link
     target.parent.mkdir(parents=True, exist_ok=True)
-    with files.locked(target.parent, _LOCK_WAIT):
+    with locks.locked(target.parent, _LOCK_WAIT):
         content = target.read_bytes() if target.exists() else b""
         settings, before = _parse(path, content), _parse(path, content)
         hooks = _part(path, settings, "hooks", {})
