@@ -61,16 +61,11 @@ def replace_file(path: Path, content: bytes, *, shared: bool = False) -> None:
 
 def folder_size(folder: str | Path) -> int:
     total = 0
-    try:
-        entries = list(os.scandir(folder))
-    except FileNotFoundError:
-        return 0
-    for entry in entries:
-        try:
+    with suppress(FileNotFoundError), os.scandir(folder) as entries:
+        for entry in entries:
             if entry.is_dir(follow_symlinks=False):
                 total += folder_size(entry.path)
             elif not entry.name.endswith("-shm"):  # SQLite's index is there only while it is open
-                total += entry.stat().st_size
-        except FileNotFoundError:
-            continue
+                with suppress(FileNotFoundError):
+                    total += entry.stat().st_size
     return total

@@ -6,11 +6,13 @@ import os
 import struct
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from snapguard._os.clock import Deadline
+
+SHARED, ALONE, FREE = fcntl.F_RDLCK, fcntl.F_WRLCK, fcntl.F_UNLCK
 
 _open_locks: set["LockFile"] = set()
 # Held across a fork, so that no descriptor is open without being listed above.
@@ -25,28 +27,28 @@ class LockFile:
 
     def __init__(self, path: str, flags: int = os.O_RDONLY, mode: int = 0o600) -> None:
         self._opener = (path, flags, mode)
-        self._fd: int | None = None
+        self.fd: int | None = None  # while it is open
 
     def fileno(self) -> int:
-        if self._fd is None:
+        if self.fd is None:
             with _opening:
-                self._fd = os.open(*self._opener)
+                self.fd = os.open(*self._opener)
                 _open_locks.add(self)
-        return self._fd
+        return self.fd
 
-    def try_lock(self) -> bool:
-        try:
-            fcntl.flock(self.fileno(), fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        return True
-
-    def lock(self, timeout: float) -> None:
-        _wait_for(self.try_lock, timeout)
+    def lock(self, timeout: float) -> int:
+        """Take the lock and give its descriptor, or raise `TimeoutError`."""
+        fd, deadline = self.fd or self.fileno(), None
+        while True:
+            try:
+                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return fd
+            except BlockingIOError:
+                deadline = _pause(deadline, timeout)
 
     def unlock(self) -> None:
-        if self._fd is not None:
-            fcntl.flock(self._fd, fcntl.LOCK_UN)
+        if self.fd is not None:
+            fcntl.flock(self.fd, fcntl.LOCK_UN)
 
     def close(self) -> None:
         # A child between fork and exec shares the descriptor, so closing alone may not unlock.
@@ -55,7 +57,7 @@ class LockFile:
 
     def _drop(self) -> None:
         with _opening:
-            fd, self._fd = self._fd, None
+            fd, self.fd = self.fd, None
             _open_locks.discard(self)
             if fd is not None:
                 os.close(fd)
@@ -68,41 +70,34 @@ class ByteLocks(LockFile):
     descriptor. A system that lacks them gives `EINVAL` or `ENOTSUP`.
     """
 
-    def share(self, span: range, timeout: float) -> None:
-        _wait_for(lambda: self._set(fcntl.F_RDLCK, span), timeout)
-
-    def try_alone(self, span: range) -> bool:
-        return self._set(fcntl.F_WRLCK, span)
-
-    def free(self, span: range) -> None:
-        self._set(fcntl.F_UNLCK, span)
-
-    def unlock(self) -> None:
-        if self._fd is not None:
-            with suppress(OSError):
-                self.free(range(0))  # no length means the whole file
-
-    def _set(self, kind: int, span: range) -> bool:
+    def set(self, kind: int, span: range, timeout: float = 0) -> None:
+        """Make `span` `SHARED`, `ALONE` or `FREE`, or raise `TimeoutError`."""
         if (command := getattr(fcntl, "F_OFD_SETLK", None)) is None:
             raise OSError(errno.ENOTSUP, "there are no open file description locks")
         if sys.platform == "darwin":
             request = struct.pack("qqihh", span.start, len(span), 0, kind, os.SEEK_SET)
         else:
             request = struct.pack("hhqqi4x", kind, os.SEEK_SET, span.start, len(span), 0)
-        try:
-            fcntl.fcntl(self.fileno(), command, request)
-        except BlockingIOError:
-            return False
-        return True
+        fd, deadline = self.fd or self.fileno(), None
+        while True:
+            try:
+                fcntl.fcntl(fd, command, request)
+                return
+            except BlockingIOError:
+                deadline = _pause(deadline, timeout)
+
+    def unlock(self) -> None:
+        if self.fd is not None:
+            with suppress(OSError):
+                self.set(FREE, range(0))  # no length means the whole file
 
 
-def _wait_for(try_lock: Callable[[], bool], timeout: float) -> None:
-    if try_lock():
-        return
-    deadline = Deadline(timeout)
-    while not try_lock():
-        if not deadline.pause(0.002):
-            raise TimeoutError(f"another process has kept it locked for {timeout:g} s")
+def _pause(deadline: Deadline | None, timeout: float) -> Deadline:
+    """Wait before the next try. The clock starts at the first refusal."""
+    deadline = deadline or Deadline(timeout)
+    if not deadline.pause(0.002):
+        raise TimeoutError(f"another process has kept it locked for {timeout:g} s") from None
+    return deadline
 
 
 def _drop_inherited_locks() -> None:
@@ -118,9 +113,6 @@ os.register_at_fork(
 
 @contextmanager
 def locked(path: Path, timeout: float) -> Iterator[None]:
-    lock = LockFile(str(path))
-    try:
+    with closing(LockFile(str(path))) as lock:
         lock.lock(timeout)
         yield
-    finally:
-        lock.close()

@@ -24,7 +24,7 @@ class MemoryLease:
 
 
 class MemoryLog:
-    """Continues `base` from `start` without ever writing to it. One journal may use it."""
+    """Keeps one journal's rows in a list, continuing `base` from `start` without writing to it."""
 
     def __init__(self, header: Header, start: Tip, base: RunLog | None = None) -> None:
         self._header = header

@@ -22,7 +22,7 @@ class Tip(NamedTuple):
 
 
 class Row(NamedTuple):
-    """One sealed record. Positions count from 1 without gaps. `body` may be empty."""
+    """One sealed record. `seq` counts from 1 without gaps. `payload` may be empty."""
 
     seq: int
     tag: bytes
@@ -77,7 +77,7 @@ class RunLog(Protocol):
     def end(self) -> Tip: ...
 
     def heads(self, after: int, limit: int) -> Sequence[tuple[int, bytes, bytes]]:
-        """Position, tag and head of up to `limit` rows past position `after`, in order."""
+        """The seq, tag and head of up to `limit` rows past the seq `after`, in order."""
 
     def rows(self, first: int, last: int) -> Sequence[Row]:
         """The rows that exist from `first` to `last`, in order."""

@@ -119,7 +119,7 @@ def test_a_search_in_the_middle_of_a_read_lets_nobody_move_its_rows(store, log):
         return plainly(checkpoint)
 
     with log._folder as opened:
-        opened._connection.create_function("interrupt", 0, interrupt)
+        opened.connection.create_function("interrupt", 0, interrupt)
         [(answer,)] = opened.read("SELECT interrupt() FROM records LIMIT 1")
     assert answer == "[(1, 1, 0)]"  # busy, with none of the log's one page copied
     assert plainly(checkpoint) == "[(0, 0, 0)]"
@@ -133,7 +133,7 @@ def test_a_search_in_the_middle_of_a_write_lets_nobody_rebuild_the_index(store, 
         return python("-S", "-c", claim, *store.glob("runs/*/*-shm")).stderr
 
     with log.turn() as opened:
-        assert "BlockingIOError" in opened.write(interrupt)
+        assert "BlockingIOError" in opened.use(interrupt)
         assert interrupt(None) == ""
 
 

@@ -1,5 +1,6 @@
 """The embedded store: a folder with one folder for each run."""
 
+import functools
 import hashlib
 import os
 import re
@@ -29,6 +30,8 @@ def folder_name(run_id: str) -> str:
 
 
 class FolderBackend:
+    """Makes, finds and removes runs. Each appears or goes by a rename, under a lock on `runs`."""
+
     embedded = True
 
     def __init__(self, root: Path, timeout: float) -> None:
@@ -122,12 +125,8 @@ class FolderBackend:
                 raise pruned(run_id)
             if not os.path.lexists(self._runs / name):
                 return None
-            return SqliteLog(
-                self._runs / name,
-                run_id,
-                self._timeout,
-                lambda at: self._replace_with_tombstone(run_id, at),
-            )
+            remove = functools.partial(self._replace_with_tombstone, run_id)
+            return SqliteLog(self._runs / name, run_id, self._timeout, remove)
 
     def _replace_with_tombstone(self, run_id: str, at: float) -> None:
         name = folder_name(run_id)
@@ -216,11 +215,8 @@ class FolderBackend:
 
 def _read_mark(path: str) -> bytes:
     try:
-        fd = os.open(path, os.O_RDONLY)
-        try:
-            return os.read(fd, mark.LONGEST)
-        finally:
-            os.close(fd)
+        with open(path, "rb", buffering=0) as file:
+            return file.read(mark.LONGEST)
     except OSError:
         return b""
 

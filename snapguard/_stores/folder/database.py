@@ -16,7 +16,7 @@ from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from snapguard._os.locks import ByteLocks
+from snapguard._os.locks import ALONE, FREE, SHARED, ByteLocks
 
 T = TypeVar("T")
 JOURNAL = "journal.db"
@@ -41,23 +41,20 @@ class Database:
     """One run's `journal.db`, for one thread at a time. Raises `OSError` and `sqlite3.Error`."""
 
     def __init__(self, folder: Path, timeout: float, mode: int) -> None:
-        self._folder = folder
+        self._folder = str(folder)
+        self._path = folder / JOURNAL
         self._timeout = timeout
-        self._connection: sqlite3.Connection | None = None
+        self.connection: sqlite3.Connection | None = None
         self._inodes: tuple[int | None, int | None] = (None, None)
-        self._journal = ByteLocks(str(folder / JOURNAL), os.O_RDWR)
+        self._journal = ByteLocks(str(self._path), os.O_RDWR)
         self._index = ByteLocks(str(folder / _INDEX), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, mode)
         self._is_backed = False
-
-    @property
-    def is_open(self) -> bool:
-        return self._connection is not None
 
     def open(self, turn: Callable[[], AbstractContextManager[object]]) -> None:
         """Connect. `turn` holds writers back, which building the index needs."""
         try:
             self._back_locks()
-            self._connection = connection = self._connect()
+            self.connection = connection = self._connect()
             if self._is_backed and os.pread(self._index.fileno(), 1, _IS_BUILT_AT) != b"\1":
                 with turn():
                     connection.executescript(_TOUCH)
@@ -73,7 +70,7 @@ class Database:
             raise
 
     def _connect(self, options: str = "") -> sqlite3.Connection:
-        uri = f"{(self._folder / JOURNAL).as_uri()}?mode=rw{options}"
+        uri = f"{self._path.as_uri()}?mode=rw{options}"
         return sqlite3.connect(
             uri, timeout=self._timeout, isolation_level=None, check_same_thread=False, uri=True
         )
@@ -81,7 +78,7 @@ class Database:
     def _back_locks(self) -> None:
         """Before SQLite takes its own, so that there is no moment without them."""
         try:
-            self._journal.share(_CONNECTED, self._timeout)
+            self._journal.set(SHARED, _CONNECTED, self._timeout)
         except OSError as error:
             if error.errno not in (errno.EINVAL, errno.ENOTSUP):
                 raise
@@ -89,9 +86,11 @@ class Database:
         self._is_backed = True
         # The first to connect discards the old index. SQLite will not think itself the first.
         # An empty one is left alone, because ext4 flushes a truncated file when it is closed.
-        if self._index.try_alone(_MAPPED) and os.fstat(self._index.fileno()).st_size:
-            os.ftruncate(self._index.fileno(), 0)
-        self._index.share(_MAPPED, self._timeout)
+        with suppress(TimeoutError):
+            self._index.set(ALONE, _MAPPED)
+            if os.fstat(self._index.fileno()).st_size:
+                os.ftruncate(self._index.fileno(), 0)
+        self._index.set(SHARED, _MAPPED, self._timeout)
 
     def is_replaced(self) -> bool:
         """SQLite would go on writing to files that were deleted or replaced under it."""
@@ -99,38 +98,36 @@ class Database:
 
     def _inodes_now(self) -> tuple[int | None, int | None]:
         """Not by `stat`: once Linux has shown a file's times, the next write to it costs more."""
+        inodes = {}
         with os.scandir(self._folder) as entries:
-            inodes = {entry.name: entry.inode() for entry in entries}
+            for entry in entries:
+                inodes[entry.name] = entry.inode()
         return inodes.get(JOURNAL), inodes.get(_WAL)
 
     def read(self, query: str, parameters: Sequence[object] = ()) -> list[Any]:
-        return self._sharing(_READING, lambda sql: sql.execute(query, parameters).fetchall())
+        return self.use(lambda sql: list(sql.execute(query, parameters)), span=_READING)
 
-    def write(self, change: Callable[[sqlite3.Connection], T]) -> T:
-        """Call `change`, in the caller's turn."""
-        return self._sharing(_WRITING, change)
-
-    def _sharing(self, span: range, work: Callable[[sqlite3.Connection], T]) -> T:
-        assert self._connection is not None
+    def use(self, work: Callable[..., T], *arguments: object, span: range = _WRITING) -> T:
+        """Call `work` with the connection and `arguments`. A write needs the caller's turn."""
         if not self._is_backed:
-            return work(self._connection)
+            return work(self.connection, *arguments)
         try:
-            self._index.share(span, self._timeout)
-            return work(self._connection)
+            self._index.set(SHARED, span, self._timeout)
+            return work(self.connection, *arguments)
         finally:
-            self._index.free(span)
+            self._index.set(FREE, span)
 
     def close(self) -> None:
         """Never raises an error of the files. The last to close folds the log into the database."""
-        connection, self._connection = self._connection, None
+        connection, self.connection = self.connection, None
         try:
             if connection is not None:
                 with suppress(sqlite3.Error), closing(connection):
                     if not self._is_in_place():
                         self._drop_locks()  # only SQLite can still save what a deleted log holds
             if self._is_backed:
-                with suppress(OSError, sqlite3.Error):
-                    self._tidy_if_last()
+                with suppress(OSError, sqlite3.Error):  # as when another is still connected
+                    self._tidy()
         finally:
             self._drop_locks()
 
@@ -140,14 +137,12 @@ class Database:
         except OSError:
             return False
 
-    def _tidy_if_last(self) -> None:
+    def _tidy(self) -> None:
         """What SQLite does as it closes, but under a lock that cannot be lost halfway."""
-        journal = self._journal
-        journal.free(_CONNECTED)  # or two who close together would each see the other
-        if journal.try_alone(_CONNECTED) and os.path.samestat(
-            os.fstat(journal.fileno()), (self._folder / JOURNAL).stat()
-        ):
-            (self._folder / _INDEX).unlink(missing_ok=True)
+        self._journal.set(FREE, _CONNECTED)  # or two who close together would each see the other
+        self._journal.set(ALONE, _CONNECTED)
+        if os.path.samestat(os.fstat(self._journal.fileno()), self._path.stat()):
+            self._path.with_name(_INDEX).unlink(missing_ok=True)
             with closing(self._connect("&vfs=unix-none")) as lockless:
                 lockless.executescript(f"PRAGMA locking_mode=EXCLUSIVE; {_DURABLY} {_TOUCH}")
 

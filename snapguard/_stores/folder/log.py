@@ -1,4 +1,4 @@
-"""One run's folder: a SQLite journal, its mark, and its locks."""
+"""One run's rows in SQLite."""
 
 import os
 import sqlite3
@@ -22,6 +22,7 @@ _SCHEMA = (
 )
 _INSERT = "INSERT INTO records VALUES (?, ?, ?, ?)"
 _END = "SELECT position, tag FROM records ORDER BY position DESC LIMIT 1"
+_HEADS = "SELECT position, tag, head FROM records WHERE position > ? ORDER BY position LIMIT ?"
 # The tag is NULL, which the table refuses, unless the journal ends where the writer thinks.
 _INSERT_AFTER = (
     "INSERT INTO records VALUES (?1, (SELECT CASE WHEN position = ?5 AND tag = ?6 THEN ?2 END"
@@ -49,7 +50,7 @@ def build(
 
 
 class SqliteLog:
-    """One run's rows in its folder."""
+    """Reads and appends a run's rows, and checks against the mark that none were lost."""
 
     def __init__(
         self, folder: Path, run_id: str, timeout: float, remove: Callable[[float], None]
@@ -87,7 +88,7 @@ class SqliteLog:
             return changed == 1
 
         with self._folder.turn() as database:
-            return database.write(swap)
+            return database.use(swap)
 
     def end(self) -> Tip:
         with self._folder as database:
@@ -99,10 +100,10 @@ class SqliteLog:
         return tip
 
     def _read_mark(self) -> bytes:
-        if mark.is_readable(content := os.pread(self._folder.handles.mark.fileno(), 32, 0)):
+        if mark.is_readable(content := os.pread(self._folder.mark.fileno(), 32, 0)):
             return content
         with self._folder.turn():  # a writer may have been in the middle of it
-            if mark.is_readable(content := os.pread(self._folder.handles.mark.fileno(), 32, 0)):
+            if mark.is_readable(content := os.pread(self._folder.mark.fileno(), 32, 0)):
                 return content
         raise self._folder.damaged(
             f"its `{MARK}` file is lost, so lost records would go unnoticed (if you know that the "
@@ -110,49 +111,38 @@ class SqliteLog:
         )
 
     def heads(self, after: int, limit: int) -> Sequence[tuple[int, bytes, bytes]]:
-        return self._select(
-            "SELECT position, tag, head FROM records WHERE position > ? ORDER BY position LIMIT ?",
-            after,
-            limit,
-        )
+        return self._select(_HEADS, after, limit)
 
     def rows(self, first: int, last: int) -> Sequence[Row]:
         query = "SELECT * FROM records WHERE position BETWEEN ? AND ? ORDER BY position"
         return list(map(Row._make, self._select(query, first, last)))
 
     def append(self, rows: Sequence[Row], after: Tip, at: float) -> bool:
-        def insert(sql: sqlite3.Connection) -> None:
-            if len(rows) == 1:
-                sql.execute(_INSERT_AFTER, rows[0] + after)
-                return
-            with sql:
-                sql.execute("BEGIN IMMEDIATE")
-                sql.execute(_INSERT_AFTER, rows[0] + after)
-                sql.executemany(_INSERT, rows[1:])
-
-        lock = self._folder.handles.mark
-        with self._folder as database:
+        folder = self._folder
+        with folder as database:
             try:
-                if not self._folder.in_turn:
-                    lock.lock(self._folder.timeout)
-                database.write(insert)
-                mark.write_reach(lock.fileno(), rows[-1].seq, at)
+                fd = folder.mark.fileno() if folder.in_turn else folder.mark.lock(folder.timeout)
+                if len(rows) == 1:
+                    database.use(sqlite3.Connection.execute, _INSERT_AFTER, rows[0] + after)
+                else:
+                    database.use(_insert_all, rows, after)
+                mark.write_reach(fd, rows[-1].seq, at)
             except sqlite3.IntegrityError:
                 return False
             finally:
-                if not self._folder.in_turn:
-                    lock.unlock()
+                if not folder.in_turn:
+                    folder.mark.unlock()
         return True
 
     def publish(self, summary: Summary) -> None:
         with self._folder:
-            mark.write_summary(self._folder.handles.mark.fileno(), summary)
+            mark.write_summary(self._folder.mark.fileno(), summary)
 
     def replace_with_tombstone(self, after: Tip, at: float) -> bool:
         with self._folder.turn():
             if self.end() != after:
                 return False
-            self._folder.handles.database.close()
+            self._folder.database.close()
             self._remove(at)
             return True
 
@@ -161,3 +151,10 @@ class SqliteLog:
 
     def close(self) -> None:
         self._folder.close()
+
+
+def _insert_all(sql: sqlite3.Connection, rows: Sequence[Row], after: Tip) -> None:
+    with sql:
+        sql.execute("BEGIN IMMEDIATE")
+        sql.execute(_INSERT_AFTER, rows[0] + after)
+        sql.executemany(_INSERT, rows[1:])

@@ -8,7 +8,6 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from types import TracebackType
 
 from snapguard._model.errors import CorruptStore, StoreUnavailable
 from snapguard._os import files, locks
@@ -19,24 +18,10 @@ _DAMAGE = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR}
 
 # Python swallows what a signal handler raises inside a finalizer, so a folder has none. One that
 # is dropped is noted by `list.append`, which runs no Python code, and closed by `_close_dropped`.
-_folders: dict["weakref.ref[RunFolder]", "_Handles"] = {}
+_folders: dict["weakref.ref[RunFolder]", tuple[Database, locks.LockFile, locks.LockFile]] = {}
 _dropped: list["weakref.ref[RunFolder]"] = []
 _held_for_fork: list["RunFolder"] = []
 _listing_folders = threading.RLock()
-
-
-class _Handles:
-    """What a `RunFolder` keeps open, apart from it so that they can be closed once it is gone."""
-
-    def __init__(self, folder: Path, timeout: float, mode: int) -> None:
-        self.database = Database(folder, timeout, mode)
-        self.mark = locks.LockFile(str(folder / MARK), os.O_RDWR | os.O_CREAT, mode)
-        self.ownership = locks.LockFile(str(folder))
-
-    def close(self) -> None:
-        self.database.close()
-        self.mark.close()
-        self.ownership.close()
 
 
 class RunFolder:
@@ -52,38 +37,41 @@ class RunFolder:
         self.mode = 0o660 if files.is_shared(path) else 0o600
         self.mutex = threading.RLock()
         self.in_turn = False
-        self.is_owned = False
-        self.handles = _Handles(path, timeout, self.mode)
+        self.database = Database(path, timeout, self.mode)
+        self.mark = locks.LockFile(str(path / MARK), os.O_RDWR | os.O_CREAT, self.mode)
+        self.ownership = locks.LockFile(str(path))  # open only while the lease holds it
         self._run_id = run_id
         _close_dropped()
         with _listing_folders:
-            _folders[weakref.ref(self, _dropped.append)] = self.handles
+            _folders[weakref.ref(self, _dropped.append)] = self.database, self.mark, self.ownership
 
     def __enter__(self) -> Database:
         """The connection, for this thread alone, with failures translated."""
         self.mutex.acquire()
         try:
-            return self._database()
+            database = self.database
+            if database.connection and database.is_replaced():
+                database.close()
+                if not self.in_turn:
+                    self.mark.close()
+            if not database.connection:
+                database.open(self._holding_mark)
+            return database
         except BaseException as error:
             self.__exit__(type(error), error, None)
             raise
 
-    def __exit__(
-        self, kind: object, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
-            if error is not None and isinstance(
-                error, (sqlite3.Error, OSError, UnicodeDecodeError)
-            ):
-                self.handles.database.close()
+            if isinstance(error, (sqlite3.Error, OSError, UnicodeDecodeError)):
+                self.database.close()
                 raise self._translate(error) from error
         finally:
             self.mutex.release()
 
     def _translate(self, error: Exception) -> Exception:
         code = getattr(error, "sqlite_errorcode", None)
-        unreadable = not isinstance(error, OSError) and (code is None or code & 0xFF in _DAMAGE)
-        if unreadable:
+        if not isinstance(error, OSError) and (code is None or code & 0xFF in _DAMAGE):
             return self.damaged(str(error))
         if self.path.is_dir() and not os.path.lexists(self.path / JOURNAL):
             return self.damaged(f"{JOURNAL} is missing")
@@ -98,28 +86,18 @@ class RunFolder:
             "Run `snapguard check`, and put the folder back from a backup."
         )
 
-    def _database(self) -> Database:
-        database = self.handles.database
-        if database.is_open and database.is_replaced():
-            database.close()
-            if not self.in_turn:
-                self.handles.mark.close()
-        if not database.is_open:
-            database.open(self._holding_mark)
-        return database
-
     @contextmanager
     def _holding_mark(self) -> Iterator[None]:
         if self.in_turn:
             yield
             return
         try:
-            self.handles.mark.lock(self.timeout)
+            self.mark.lock(self.timeout)
             self.in_turn = True
             yield
         finally:
             self.in_turn = False
-            self.handles.mark.unlock()
+            self.mark.unlock()
 
     @contextmanager
     def turn(self) -> Iterator[Database]:
@@ -129,18 +107,16 @@ class RunFolder:
     def close(self) -> None:
         _close_dropped()
         with self.mutex:
-            self.handles.database.close()
-            self.handles.mark.close()
-            if not self.is_owned:
-                self.handles.ownership.close()
+            self.database.close()
+            self.mark.close()
 
 
 def _close_dropped() -> None:
     if _dropped:
         with _listing_folders:
             while _dropped:
-                if handles := _folders.pop(_dropped.pop(), None):
-                    handles.close()
+                for handle in _folders.pop(_dropped.pop(), ()):
+                    handle.close()
 
 
 @atexit.register
@@ -150,7 +126,7 @@ def _disconnect_at_exit() -> None:
     for reference in list(_folders):
         if (folder := reference()) and folder.mutex.acquire(blocking=False):
             try:
-                folder.handles.database.close()
+                folder.database.close()
             finally:
                 folder.mutex.release()
 
@@ -158,23 +134,21 @@ def _disconnect_at_exit() -> None:
 def _disconnect_before_fork() -> None:
     """A connection must not cross a fork, not even to be closed. Each reconnects on demand."""
     _listing_folders.acquire()
-    for reference, handles in list(_folders.items()):
+    for reference, (database, _, _) in list(_folders.items()):
         if folder := reference():
             folder.mutex.acquire()
             _held_for_fork.append(folder)
-        handles.database.close()
+        database.close()
 
 
-def _release_after_fork(*, in_child: bool) -> None:
+def _release_after_fork() -> None:
     while _held_for_fork:
-        folder = _held_for_fork.pop()
-        folder.is_owned = folder.is_owned and not in_child
-        folder.mutex.release()
+        _held_for_fork.pop().mutex.release()
     _listing_folders.release()
 
 
 os.register_at_fork(
     before=_disconnect_before_fork,
-    after_in_parent=lambda: _release_after_fork(in_child=False),
-    after_in_child=lambda: _release_after_fork(in_child=True),
+    after_in_parent=_release_after_fork,
+    after_in_child=_release_after_fork,
 )

@@ -49,6 +49,8 @@ SELECT pg_total_relation_size('snapguard.runs') + pg_total_relation_size('snapgu
 
 
 class PostgresBackend:
+    """Makes, finds and removes runs, by statements that are safe to send twice."""
+
     embedded = False
 
     def __init__(self, server: Server, heartbeat: Heartbeat, lease: float) -> None:

@@ -10,7 +10,7 @@ from snapguard._model.errors import CorruptStore, RunBusy, SnapguardError, Store
 from snapguard._os.clock import Deadline
 from snapguard._stores.postgres.leases import PostgresLease
 from snapguard._stores.postgres.server import Server
-from snapguard._stores.postgres.wire import Prepared, Value
+from snapguard._stores.postgres.wire import Prepared, Rows, Value
 from snapguard._stores.protocol import Header, Row, Summary, Tip, pruned
 
 _LONGEST_TURN = 1.0
@@ -87,8 +87,11 @@ def columns(rows: Sequence[Row]) -> tuple[list[bytes], list[bytes], list[bytes]]
 
 
 class PostgresLog:
-    """A turn is a note on the run's row that soon runs out. Unlike a lock, it needs no open
-    transaction, and a writer that is frozen during one holds nobody up for long."""
+    """Reads and appends a run's rows.
+
+    A turn is a note on the run's row that soon runs out. Unlike a lock, it needs no open
+    transaction, and a writer that is frozen during one holds nobody up for long.
+    """
 
     def __init__(self, server: Server, run_id: str, lease: PostgresLease) -> None:
         self._server = server
@@ -100,8 +103,14 @@ class PostgresLog:
     def _damaged(self, cause: str) -> CorruptStore:
         return self._server.damaged(f"run {self._run_id!r} {cause}")
 
-    def _crowded(self) -> StoreUnavailable:
-        return StoreUnavailable(f"Run {self._run_id!r} has too many writers. Try again.")
+    def _when_free(
+        self, statement: bytes, values: Sequence[Value], busy: Value, deadline: Deadline
+    ) -> Rows:
+        """Ask again for as long as the answer is `busy`: another writer has the turn."""
+        while (found := self._server.ask(statement, *values, timeout=deadline.left())) == [(busy,)]:
+            if not deadline.pause(_TURN_POLL):
+                raise StoreUnavailable(f"Run {self._run_id!r} has too many writers. Try again.")
+        return found
 
     def _about_run(self, statement: bytes) -> Sequence[Any]:
         """For a statement that gives one row, whose first column is `pruned`."""
@@ -156,13 +165,8 @@ class PostgresLog:
         deadline = Deadline(self._server.timeout)
         if len(rows) == 1 and not turn and self._server.ask(_APPEND_ONE, *place, *rows[0][1:]):
             return True
-        values = (*place, turn, *columns(rows))
-        [(answer,)] = self._server.ask(APPEND, *values, timeout=deadline.left())
-        while answer == "wait":
-            if not deadline.pause(_TURN_POLL):
-                raise self._crowded()
-            [(answer,)] = self._server.ask(APPEND, *values, timeout=deadline.left())
-        if answer != "added":
+        answer = self._when_free(APPEND, (*place, turn, *columns(rows)), "wait", deadline)
+        if answer != [("added",)]:
             return False
         if turn:
             del self._turns[threading.get_ident()]
@@ -174,11 +178,8 @@ class PostgresLog:
         if thread in self._turns:
             yield
             return
-        deadline = Deadline(self._server.timeout)
         values = (self._key, token, min(_LONGEST_TURN, self._server.timeout / 4))
-        while self._server.ask(_TAKE_TURN, *values, timeout=deadline.left()) == [(False,)]:
-            if not deadline.pause(_TURN_POLL):
-                raise self._crowded()
+        self._when_free(_TAKE_TURN, values, False, Deadline(self._server.timeout))
         self._turns[thread] = token
         try:
             yield

@@ -11,15 +11,9 @@ import psycopg
 from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from snapguard._os.clock import steady
+from snapguard._stores.postgres import wire
 from snapguard._stores.postgres.address import Address
-from snapguard._stores.postgres.wire import (
-    Prepared,
-    Rows,
-    StatementFailed,
-    Value,
-    exchange,
-    prepare,
-)
+from snapguard._stores.postgres.wire import Patience, Prepared, Rows, StatementFailed, Value
 
 _NAME = "snapguard-pool"
 _DEFAULTS = {
@@ -49,6 +43,8 @@ class ConnectionRejected(Exception):
 
 
 class Link(psycopg.Connection[Any]):
+    """One pooled connection, which runs statements against a deadline."""
+
     home: "ConnectionPool[Link]"
     born: float
     is_direct: bool | None = None  # False behind a pooler; None until it matters
@@ -59,15 +55,11 @@ class Link(psycopg.Connection[Any]):
     @classmethod
     def connect(cls, conninfo: str = "", **options: Any) -> Self:
         pool: Pool = options.pop("for_pool")
-        defaults = {
-            **_DEFAULTS,
-            "connect_timeout": os.environ.get("PGCONNECT_TIMEOUT") or _CONNECT_SECONDS,
-        }
+        timeout = os.environ.get("PGCONNECT_TIMEOUT") or _CONNECT_SECONDS
+        given: dict[str, Any] = {**_DEFAULTS, "connect_timeout": timeout, **pool.address.parameters}
+        given.update(autocommit=True, client_encoding="utf8")
         try:
-            link = super().connect(
-                autocommit=True,
-                **{**defaults, **pool.address.parameters, "client_encoding": "utf8"},  # type: ignore[arg-type]
-            )
+            link = super().connect(**given)
         except Exception as error:
             pool.failure = (steady(), str(error))
             raise
@@ -76,24 +68,22 @@ class Link(psycopg.Connection[Any]):
         link.add_notice_handler(lambda notice: notices.append(notice.source_function or ""))
         return link
 
-    def ask(
-        self, statement: bytes | Prepared, values: Sequence[Value], end: float, silence: float
-    ) -> Rows:
-        if isinstance(statement, Prepared) and not self.can_run(statement, end, silence):
+    def ask(self, statement: bytes | Prepared, values: Sequence[Value], wait: Patience) -> Rows:
+        if isinstance(statement, Prepared) and not self.can_run(statement, wait):
             return []
         self.notices.clear()
-        rows = exchange(self.pgconn, statement, values, end, silence)
+        rows = wire.exchange(self.pgconn, statement, values, wait)
         # A commit whose wait for the standby is cancelled reports success, with only a warning.
         if "SyncRepWaitForLSN" in self.notices:
             raise StatementFailed("40003", "no standby confirmed the commit")  # completion unknown
         return rows
 
-    def can_run(self, statement: Prepared, end: float, silence: float) -> bool:
+    def can_run(self, statement: Prepared, wait: Patience) -> bool:
         if self.is_direct is None:
             pid = self.pgconn.backend_pid
-            self.is_direct = bool(exchange(self.pgconn, _SET_UP_IF_DIRECT, [pid], end, silence))
+            self.is_direct = bool(wire.exchange(self.pgconn, _SET_UP_IF_DIRECT, [pid], wait))
         if self.is_direct and statement.name not in self.planned:
-            prepare(self.pgconn, statement, end, silence)
+            wire.prepare(self.pgconn, statement, wait)
             self.planned |= {statement.name}
         return self.is_direct
 
@@ -111,7 +101,7 @@ class _Links(ConnectionPool[Link]):
 
 
 class Pool:
-    """Opens on first use, and again after `close` or a fork."""
+    """Lends connections to one address. Opens on first use, and again after `close` or a fork."""
 
     def __init__(self, address: Address, size: int) -> None:
         self.address = address
@@ -148,7 +138,7 @@ class Pool:
             return self._links
 
     def take(self, end: float) -> Link:
-        """A connection by the steady time `end`, or `TimeoutError`, or `Rejected`."""
+        """A connection by the steady time `end`, or `TimeoutError`, or `ConnectionRejected`."""
         if link := self._take_spare():
             return link
         self._queueing.add(threading.get_ident())

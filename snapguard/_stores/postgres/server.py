@@ -8,7 +8,7 @@ import psycopg
 from snapguard._model.errors import CorruptStore, SnapguardError, StoreUnavailable
 from snapguard._os.clock import Deadline, steady
 from snapguard._stores.postgres.pool import ConnectionRejected, Link, Pool
-from snapguard._stores.postgres.wire import Prepared, Rows, StatementFailed, Value
+from snapguard._stores.postgres.wire import Patience, Prepared, Rows, StatementFailed, Value
 
 _FAILURES = (StatementFailed, ConnectionRejected, TimeoutError, psycopg.Error)
 # SQLSTATE codes and classes.
@@ -20,6 +20,8 @@ _DAMAGED = ("23", "3F", "42", "XX001", "XX002")
 
 
 class Server:
+    """Runs statements through a pool, within one backend's timeout."""
+
     def __init__(self, pool: Pool, timeout: float) -> None:
         self.pool = pool
         self.timeout = timeout
@@ -37,17 +39,16 @@ class Server:
     def _send(
         self, statement: bytes | Prepared, values: Sequence[Value], timeout: float
     ) -> tuple[Link, Rows]:
-        end, pauses = steady() + timeout, None
         # A connection that was cut without a word must leave time to try a new one.
-        silence = self.timeout / 2
+        wait, pauses = Patience(steady() + timeout, self.timeout / 2), None
         while True:
             try:
-                link = self.pool.take(end)
-                rows = self._exchange(link, statement, values, end, silence)
+                link = self.pool.take(wait.end)
+                rows = self._exchange(link, statement, values, wait)
             except _FAILURES as error:
-                pauses = pauses or Deadline(end - steady())
+                pauses = pauses or Deadline(wait.end - steady())
                 if isinstance(error, TimeoutError):
-                    silence = timeout
+                    wait.silence = timeout
                 if _may_pass(error) and pauses.pause() and pauses.left():
                     continue
                 self.is_down = _may_pass(error)
@@ -59,16 +60,11 @@ class Server:
             raise failure
 
     def _exchange(
-        self,
-        link: Link,
-        statement: bytes | Prepared,
-        values: Sequence[Value],
-        end: float,
-        silence: float,
+        self, link: Link, statement: bytes | Prepared, values: Sequence[Value], wait: Patience
     ) -> Rows:
         """After an error the connection is no longer the caller's."""
         try:
-            return link.ask(statement, values, end, silence)
+            return link.ask(statement, values, wait)
         except StatementFailed as error:
             # After a failover, the server that turned read-only is no longer the one to ask.
             if error.state.startswith((*_DISCONNECTED, _READ_ONLY)):
@@ -92,10 +88,9 @@ class Server:
             nonlocal link
             assert link is not None
             held, link = link, None
+            wait = Patience(steady() + self.timeout, self.timeout)
             try:
-                rows = self._exchange(
-                    held, statement, values, steady() + self.timeout, self.timeout
-                )
+                rows = self._exchange(held, statement, values, wait)
             except _FAILURES as error:
                 failure = self._translate(error)
             else:

@@ -8,6 +8,7 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 from psycopg import pq
 
 from snapguard._os.clock import steady
@@ -26,6 +27,13 @@ class Prepared(NamedTuple):
 
     name: bytes
     text: bytes
+
+
+class Patience(msgspec.Struct):
+    """How long to wait: until the steady time `end`, and for `silence` seconds of no traffic."""
+
+    end: float
+    silence: float
 
 
 class StatementFailed(Exception):
@@ -60,13 +68,9 @@ _DECODE: dict[int, Callable[[Any], Any]] = {
 
 
 def exchange(
-    connection: pq.abc.PGconn,
-    statement: bytes | Prepared,
-    values: Sequence[Value],
-    end: float,
-    silence: float,
+    connection: pq.abc.PGconn, statement: bytes | Prepared, values: Sequence[Value], wait: Patience
 ) -> Rows:
-    """Raises `TimeoutError` at the steady time `end`, or after `silence` seconds of no traffic.
+    """Raises `TimeoutError` when `wait` runs out.
 
     The statement must take an int as bigint and a float as float8. If it has no columns, it
     gives an empty row for each row that it changed.
@@ -76,30 +80,30 @@ def exchange(
         connection.send_query_prepared(statement.name, encoded, [1] * len(encoded), 1)
     else:
         connection.send_query_params(statement, encoded, None, [1] * len(encoded), 1)
-    return _reply(connection, end, silence)
+    return _reply(connection, wait)
 
 
-def prepare(connection: pq.abc.PGconn, statement: Prepared, end: float, silence: float) -> None:
+def prepare(connection: pq.abc.PGconn, statement: Prepared, wait: Patience) -> None:
     connection.send_prepare(statement.name, statement.text)
-    _reply(connection, end, silence)
+    _reply(connection, wait)
 
 
-def _reply(connection: pq.abc.PGconn, end: float, silence: float) -> Rows:
+def _reply(connection: pq.abc.PGconn, wait: Patience) -> Rows:
     while connection.flush():
-        _wait(connection, select.POLLIN | select.POLLOUT, end, silence)
+        _wait(connection, select.POLLIN | select.POLLOUT, wait)
     results: list[pq.abc.PGresult] = []
     while True:
         while connection.is_busy():
-            _wait(connection, select.POLLIN, end, silence)
+            _wait(connection, select.POLLIN, wait)
         if (result := connection.get_result()) is None:
             return _rows(results[-1])
         results.append(result)
 
 
-def _wait(connection: pq.abc.PGconn, events: int, end: float, silence: float) -> None:
+def _wait(connection: pq.abc.PGconn, events: int, wait: Patience) -> None:
     poller = select.poll()
     poller.register(connection.socket, events)
-    if not poller.poll(max(0.0, min(end - steady(), silence)) * 1000):
+    if not poller.poll(max(0.0, min(wait.end - steady(), wait.silence)) * 1000):
         raise TimeoutError("the server did not answer")
     connection.consume_input()
 
