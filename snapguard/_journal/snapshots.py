@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import marshal
 import threading
 import typing
 from collections.abc import Callable
@@ -18,6 +17,7 @@ from snapguard._model.records import Snapshot
 from snapguard._values import classes, tree
 from snapguard._values.decode import Foreign, Unrestorable, as_plain, load
 from snapguard._values.encode import TooBig, Unstorable, dump
+from snapguard._values.fingerprints import Fingerprinter
 from snapguard._values.fits import fits
 from snapguard._values.redact import redact_text
 from snapguard._values.show import shown
@@ -25,10 +25,13 @@ from snapguard._values.show import shown
 log = logging.getLogger("snapguard")
 M = TypeVar("M", bound=Memory)
 _OWN_BLOB_FROM = 256
+_SHRINK = "Keep bulk data in a file and its FileRef in memory."
 _decode = msgspec.msgpack.Decoder(Snapshot).decode
 
 
 class Capture(NamedTuple):
+    """Memory at one moment, with the blobs that storing it needs."""
+
     order: int
     digest: bytes | None  # None for the empty memory of a run that has no class yet
     blobs: dict[bytes, bytes]
@@ -60,6 +63,7 @@ class Snapshotter:
     ) -> None:
         self._settings = settings
         self._digest = digest
+        self._fingerprinter = Fingerprinter(settings.memory_limit)
         self._large: dict[str, bytes] = {}
         self._last = Capture(0, None, {})
         self._warned = quiet
@@ -79,7 +83,7 @@ class Snapshotter:
 
     def capture(self) -> Capture:
         with self._lock:
-            marks = _fingerprints(self.memory)
+            marks = self._fingerprinter.of(self.memory)
             if marks != self._marks or None in marks:
                 fields = self._fields.copy()
                 for name, mark, before in zip(self._names, marks, self._marks, strict=True):
@@ -89,7 +93,8 @@ class Snapshotter:
                     self._last = self._assemble(fields)
                     self._fields = fields
                 # Another thread may have changed a field, and back, since it was fingerprinted.
-                self._marks = marks if marks == _fingerprints(self.memory) else self._unknown
+                is_steady = marks == self._fingerprinter.of(self.memory)
+                self._marks = marks if is_steady else self._unknown
             return self._last
 
     def start_from(self, digest: bytes | None) -> Capture:
@@ -103,8 +108,10 @@ class Snapshotter:
         try:
             value = getattr(self.memory, name)
             stored = dump(value, limits.nesting_limit, limits.memory_limit)
-            if stored != self._fields.get(name):
-                _check_fit(type(self.memory), name, value)
+            cls = type(self.memory)
+            is_new = stored != self._fields.get(name)
+            if is_new and not fits(value, _annotations(cls).get(name, Any)):
+                raise _misfit(cls, name, value)
         except TooBig as error:
             raise LimitExceeded(f"The memory field {name!r} holds {error}. {_SHRINK}") from None
         except (Unstorable, AttributeError) as error:
@@ -122,7 +129,9 @@ class Snapshotter:
         return stored
 
     def _assemble(self, fields: dict[str, bytes]) -> Capture:
-        self._check_size(fields)
+        size, limits = sum(map(len, fields.values())), self._settings
+        if size > limits.memory_limit or (size > limits.memory_warning and not self._warned):
+            self._report_size(fields, size)
         if hasattr(self.memory, "__post_init__"):
             _construct(type(self.memory), {name: load(v, Foreign) for name, v in fields.items()})
         blobs, large = {}, {}
@@ -135,40 +144,16 @@ class Snapshotter:
         self._large = large
         snapshot = tree.pack(Snapshot(self._version, self._class_name, parts))
         blobs[digest := self._digest(snapshot)] = snapshot
-        return Capture(self._last.order + 1, digest, blobs)
+        return tuple.__new__(Capture, (self._last.order + 1, digest, blobs))  # in C
 
-    def _check_size(self, fields: dict[str, bytes]) -> None:
-        size, limits = sum(map(len, fields.values())), self._settings
-        if size <= limits.memory_limit and (self._warned or size <= limits.memory_warning):
-            return
+    def _report_size(self, fields: dict[str, bytes], size: int) -> None:
+        limits = self._settings
         largest = max(fields, key=lambda name: len(fields[name]))
         found = f"Memory is {size:,} bytes, and its largest field is {largest!r}."
         if size > limits.memory_limit:
             raise LimitExceeded(f"{found} The limit is {limits.memory_limit:,}. {_SHRINK}")
         self._warned = True
         log.warning("%s Calls are refused past %d. %s", found, limits.memory_limit, _SHRINK)
-
-
-_SHRINK = "Keep bulk data in a file and its FileRef in memory."
-
-
-def _fingerprints(memory: Memory) -> list[bytes | None]:
-    """A cheap way to see that a field is unchanged, or None where it cannot be told.
-
-    marshal walks built-in types in C, tells 1 from 1.0 and a list from a tuple, and refuses the
-    rest. Its output is only ever compared.
-    """
-    try:
-        return list(map(marshal.dumps, msgspec.structs.astuple(memory)))
-    except (ValueError, AttributeError):
-        return [_fingerprint(memory, name) for name in memory.__struct_fields__]
-
-
-def _fingerprint(memory: Memory, name: str) -> bytes | None:
-    try:
-        return marshal.dumps(getattr(memory, name))
-    except (ValueError, AttributeError):
-        return None
 
 
 def schema_version(cls: type[Memory]) -> int:
@@ -187,15 +172,14 @@ def _annotations(cls: type[Memory]) -> dict[str, Any]:
         return {k: v for k, v in typing.get_type_hints(Memory).items() if k not in own}
 
 
-def _check_fit(cls: type[Memory], name: str, value: Any) -> None:
-    annotation = _annotations(cls).get(name, Any)
-    if not fits(value, annotation):
-        wanted = annotation.__name__ if type(annotation) is type else annotation
-        raise SchemaMismatch(
-            f"The memory field {name!r} of {cls.__name__} is declared as {wanted}, and its value "
-            f"(a {type(value).__name__}) does not fit that. Correct the value, or raise "
-            "schema_version and convert it in migrate()."
-        )
+def _misfit(cls: type[Memory], name: str, value: Any) -> SchemaMismatch:
+    annotation = _annotations(cls)[name]
+    wanted = annotation.__name__ if type(annotation) is type else annotation
+    return SchemaMismatch(
+        f"The memory field {name!r} of {cls.__name__} is declared as {wanted}, and its value "
+        f"(a {type(value).__name__}) does not fit that. Correct the value, or raise "
+        "schema_version and convert it in migrate()."
+    )
 
 
 def _construct(cls: type[M], values: dict[str, Any]) -> M:
@@ -259,7 +243,8 @@ def as_class(stored: Stored, cls: type[M]) -> M:
             "schema_version and drop them in migrate()."
         )
     for name, value in values.items():
-        _check_fit(cls, name, value)
+        if not fits(value, _annotations(cls).get(name, Any)):
+            raise _misfit(cls, name, value)
     return _construct(cls, values)
 
 
@@ -271,7 +256,7 @@ def _migrate(cls: type[Memory], version: int, values: dict[str, Any]) -> dict[st
                 try:
                     migrated[name] = msgspec.convert(migrated[name], annotation)
                 except (msgspec.ValidationError, TypeError):
-                    _check_fit(cls, name, migrated[name])
+                    raise _misfit(cls, name, migrated[name]) from None
     except SchemaMismatch:
         raise
     except Exception as error:

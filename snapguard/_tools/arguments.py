@@ -7,6 +7,8 @@ from snapguard._journal.journal import Journal
 from snapguard._model.records import Value
 from snapguard._values import tree as t
 from snapguard._values.canonical import canonical
+from snapguard._values.classes import wraps_secret
+from snapguard._values.credentials import without_credentials
 from snapguard._values.encode import DEEPEST, Encoder, TooBig, TooDeep, is_own_tree
 from snapguard._values.redact import REDACTED, holds_secret, redact_tree, secrets_of
 from snapguard._values.secrets import UNMISTAKABLE, Reach, Secrets
@@ -17,21 +19,32 @@ _MOST_ITEMS = 5_000_000
 _MOST_BYTES = 1 << 32  # MessagePack can hold no longer a canonical form
 _ANY_DEPTH = 100_000
 _PREVIEW = 200
+_PLAIN = {str, int, bool, type(None)}  # whose canonical form is their stored form
 
 
 class Argument:
-    """`canonical` spells a nested pydantic secret by its type, and `revealed` by its value."""
+    """Freezes one value into the forms that identify a call and the form that is stored.
 
+    `canonical` spells a nested pydantic secret by its type, and `revealed` by its value. The
+    defaults below are those of a plain value.
+    """
+
+    lost: str | None = None  # why it cannot be given back as it was
+    opaque: str | None = None  # what in it has no stable value
+    is_secret = has_secret = False
+    secrets: Secrets | None = None  # whatever was left out of `safe`, or would have been
+    wrapped: Sequence[t.Tree] = ()  # what its nested pydantic secrets hold
     classes: Mapping[tuple[str, str], type] = {}  # of the objects in it
     reduced: Sequence[Any] = ()  # the values in it that are spelled as their base type
 
     def __init__(self, value: Any, depth: int, *, is_secret: bool = False) -> None:
-        self.lost: str | None = None
-        self.opaque: str | None = None
-        self.safe: t.Tree = None  # the tree without credentials
-        self.wrapped: list[t.Tree] = []  # what its nested pydantic secrets hold
-        self._secrets = Secrets()
-        if hasattr(type(value), "get_secret_value"):
+        cls = type(value)
+        is_plain = not is_secret and cls in _PLAIN and is_own_tree(value)
+        if is_plain and (cls is not str or without_credentials(value) is value):
+            self.tree = self.safe = value  # `safe` is the tree without credentials
+            self.canonical = self.revealed = self.without_secrets = t.pack(value)
+            return
+        if wraps_secret(value):
             value, is_secret = value.get_secret_value(), True
         try:
             try:
@@ -48,10 +61,8 @@ class Argument:
         encoder = None if is_own_tree(value) else _encoder(depth, too_deep)
         self.tree = encoder.encode(value) if encoder else value
         self.is_secret = is_secret and holds_secret(self.tree)
-        if self.is_secret:
-            self.safe, self._secrets = REDACTED, secrets_of(self.tree)
-        else:
-            self.safe = redact_tree(self.tree, found=self._secrets)
+        self.secrets = secrets_of(self.tree) if self.is_secret else self.secrets or Secrets()
+        self.safe = REDACTED if self.is_secret else redact_tree(self.tree, found=self.secrets)
         self.canonical = self.revealed = canonical(self.tree)
         is_clean = self.safe is self.tree or (not too_deep and self.safe == self.tree)
         self.without_secrets = self.canonical if is_clean else canonical(self.safe)
@@ -63,14 +74,10 @@ class Argument:
         if encoder.wrapped:
             encoder = _encoder(depth, too_deep, reveal=True)
             self.revealed = canonical(encoder.encode(value))
-            self._secrets += secrets_of(encoder.wrapped)
+            self.secrets += secrets_of(encoder.wrapped)
             self.wrapped = encoder.wrapped
             self.has_secret |= self.revealed != self.canonical
         self.opaque = encoder.opaque
-
-    def secrets(self) -> Secrets:
-        """Whatever was left out of `safe`, or would have been."""
-        return self._secrets
 
     def store(self, journal: Journal, echoes: "Echoes", blobs: dict[bytes, bytes]) -> Value:
         lost = "it is or holds a credential" if self.has_secret else self.lost

@@ -132,7 +132,8 @@ class Call:
         name = storable(name)
         self.arguments[name] = argument = Argument(value, self._depth, is_secret=is_secret)
         self._exact[name] = argument.revealed
-        self.secrets += argument.secrets()
+        if argument.secrets:
+            self.secrets += argument.secrets
         if argument.has_secret:
             self._is_plain = False
         if name in self.tool.defaults and self._is_default(name, argument):

@@ -21,6 +21,8 @@ _LONGEST_SUMMARY = 200
 
 
 class Kept(NamedTuple):
+    """An outcome, with the blobs that storing it needs."""
+
     outcome: r.Outcome
     blobs: dict[bytes, bytes]
 
@@ -61,7 +63,8 @@ def keep_result(
             cleaned != tree.pack(redact_tree(whole))  # which is how it is shown anyway
         ):
             shown = cleaned
-    return Kept(r.Outcome(place(journal, stored, blobs, shown=shown), hint), blobs)
+    outcome = r.Outcome(place(journal, stored, blobs, shown=shown), hint)
+    return tuple.__new__(Kept, (outcome, blobs))  # in C
 
 
 def keep_error(error: BaseException, secrets: Collection[str] = ()) -> tuple[str, r.Outcome]:

@@ -130,7 +130,8 @@ def missed_secrets(options: Options, values: Mapping[str, Any], depth: int) -> t
     """The values that a misspelt `redact` was probably meant for."""
     others = values.keys() - {name for _, name in options.argument_names()}
     slips = {one for name in options.redact if name not in values for one in meant(name, others)}
-    return tuple(s for one in slips for s in Argument(values[one], depth, is_secret=True).secrets())
+    frozen = (Argument(values[one], depth, is_secret=True) for one in slips)
+    return tuple(secret for argument in frozen for secret in argument.secrets or ())
 
 
 _UNLISTED = Rule(Options(repeat="run", warn_once=True, errors_finish=True), listed=False)

@@ -2,8 +2,10 @@
 
 import dataclasses
 import enum
+import inspect
 import sys
 import weakref
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -32,6 +34,23 @@ def is_secret(cls: type) -> bool:
         base.__module__ in ("pydantic.types", "pydantic.v1.types") and "Secret" in base.__name__
         for base in cls.__mro__
     )
+
+
+def wraps_secret(value: Any) -> bool:
+    """Whether `get_secret_value()` gives what the value stands for, as with pydantic's secrets.
+
+    A client of a vault has such a method too, but must be told which secret to fetch. botocore's
+    do not say so in their signature.
+    """
+    cls = type(value)
+    if not hasattr(cls, "get_secret_value") or _inherits(cls, "botocore.client", "BaseClient"):
+        return False
+    with suppress(ValueError):  # a method written in C may have no signature
+        try:
+            inspect.signature(value.get_secret_value).bind()
+        except TypeError:
+            return False
+    return True
 
 
 def field_names(cls: Any) -> tuple[str, ...] | None:
@@ -79,7 +98,7 @@ def loaded(module: str, name: str) -> type | None:
 
 def _search(module: str, name: str) -> type | None:
     pending: list[type] = [object]
-    visited, matches = set(), []
+    visited, found = set(), None
     while pending:
         children: list[type] = type.__subclasses__(pending.pop())
         for cls in children:
@@ -87,11 +106,10 @@ def _search(module: str, name: str) -> type | None:
                 visited.add(id(cls))
                 pending.append(cls)
                 if cls.__qualname__ == name and cls.__module__ == module:
-                    matches.append(cls)
-    # A slotted dataclass leaves its first draft behind; the later class is the real one.
-    if matches:
-        _seen[module, name] = matches[-1]
-    return matches[-1] if matches else None
+                    found = cls  # the last: a slotted dataclass leaves a first draft behind
+    if found:
+        _seen[module, name] = found
+    return found
 
 
 def take_apart(value: Any, names: tuple[str, ...]) -> tuple[State, State]:
@@ -132,10 +150,9 @@ def put_together(cls: Any, fields: State, other: State) -> Any:
     elif is_pydantic(cls):
         value = object.__new__(cls)
         object.__setattr__(value, "__dict__", fields | other["dict"])
-        fields, other = {"__pydantic_fields_set__": set(other["set"])}, dict(other)
+        fields = {"__pydantic_fields_set__": set(other["set"])}
         if not cls.__pydantic_root_model__:
-            fields["__pydantic_extra__"] = other["extra"]
-            fields["__pydantic_private__"] = other["private"]
+            fields.update(__pydantic_extra__=other["extra"], __pydantic_private__=other["private"])
         other = {}
     else:
         value = object.__new__(cls)

@@ -3,6 +3,7 @@
 import collections
 import datetime as dt
 import enum
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -24,8 +25,10 @@ _BASES: dict[type, Any] = {
     frozenset: frozenset,
 }
 _ATOMS = {type(None), bool, float, bytes}
+_FLAT = {*_ATOMS, str, int}
 _MOST_NODES = 20_000_000
 DEEPEST = 10_000  # packing recurses in C, where too many levels crash the process
+_MOST_FLAT = 1000  # items
 _WORTH_SHARING = 256  # items
 
 
@@ -253,8 +256,19 @@ def is_own_tree(value: Any) -> bool:
 
 def dump(value: Any, depth: int, size: int) -> bytes:
     """The value's exact stored form. Raises `Unstorable`."""
-    is_plain = is_own_tree(value) and not (type(value) in (str, bytes) and len(value) > size)
-    stored = t.pack(value if is_plain else Encoder(min(depth, DEEPEST), size).encode(value))
+    # Most values are a scalar, or one list or dict of them. Those are checked and packed in C.
+    cls, flat, keys, items = type(value), value, [], [value]
+    if depth > 0 and cls in (list, dict) and len(value) <= _MOST_FLAT:
+        flat = value.copy()  # another thread may change it
+        keys, items = (list(flat), list(flat.values())) if cls is dict else ([], flat)
+    is_flat = {str}.issuperset(map(type, keys)) and _FLAT.issuperset(map(type, items))
+    if is_flat and sum(map(sys.getsizeof, keys + items)) <= size:
+        try:
+            if len(stored := t.pack(flat)) <= size:
+                return stored
+        except (OverflowError, UnicodeEncodeError):
+            pass  # a huge integer or odd text, which needs a tag
+    stored = t.pack(Encoder(min(depth, DEEPEST), size).encode(value))
     if len(stored) > size:
         raise TooBig(f"{len(stored):,} bytes, past the limit of {size:,}")
     return stored

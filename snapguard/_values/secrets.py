@@ -4,7 +4,7 @@ import bisect
 import enum
 import functools
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from snapguard._values.credentials import REDACTED, Span, blanked
 from snapguard._values.scalars import odd_bytes
@@ -58,53 +58,49 @@ class Reach(enum.IntEnum):
     STORED = 2  # also in other arguments as they are stored, which loses them
 
 
-class Secrets(Collection[str]):
-    """A set of credentials. Finding them takes time by the text, however many there are."""
+class Secrets(dict[str, Reach]):
+    """Credentials, each with its reach. Finding them takes time by the text, not by their number.
 
-    __slots__ = ("_finder", "_reach", "_size")
+    Change it only by `add`, `+=` and `forget_beyond`. Loop over a copy: another thread may add one.
+    """
+
+    __slots__ = ("_finder", "_size")
 
     def __init__(self, values: Iterable[str] = (), reach: Reach = Reach.SHOWN) -> None:
-        self._reach: dict[str, Reach] = {}
         self._size = 0
         self._finder: _Finder | None = None
         for value in values:
             self.add(value, reach)
 
-    def __contains__(self, value: object) -> bool:
-        return value in self._reach
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._reach.copy())  # another thread may add one
-
-    def __len__(self) -> int:
-        return len(self._reach)
+    def __repr__(self) -> str:
+        return f"<{len(self)} secrets>"
 
     def __iadd__(self, other: "Secrets") -> "Secrets":
-        for value, reach in other._reach.copy().items():
+        for value, reach in other.copy().items():
             self.add(value, reach)
         return self
 
     def add(self, value: str, reach: Reach) -> None:
         if len(value) >= _SHORTEST and value not in REDACTED:
-            self._size += 0 if value in self._reach else len(value)
-            self._reach[value] = max(reach, self._reach.get(value, reach))
+            self._size += 0 if value in self else len(value)
+            self[value] = max(reach, self.get(value, reach))
 
     def reaching(self, least: Reach, shortest: int = 0) -> "Secrets":
         """Those that are hidden at least that widely."""
-        known = self._reach.copy().items()
+        known = self.copy().items()
         return Secrets(v for v, reach in known if reach >= least and len(v) >= shortest)
 
     def forget_beyond(self, characters: int) -> None:
         """If they come to more text than that, drop the older half of it."""
         if self._size > characters:
-            for value in self:
-                if self._size > characters // 2 and self._reach.pop(value, None) is not None:
+            for value in self.copy():
+                if self._size > characters // 2 and self.pop(value, None) is not None:
                     self._size -= len(value)
             self._finder = None
 
     def hide(self, text: str) -> str:
         """The text without them, however they are escaped. The same object if it has none."""
-        if not self._reach:
+        if not self:
             return text
         finder = self._current_finder()
         return blanked(text, sorted(finder.spans(text, _LAYERS if finder.may_be_escaped else 0)))
@@ -134,6 +130,8 @@ class Secrets(Collection[str]):
 
 
 class _Finder:
+    """Searches text for a fixed list of credentials, in each spelling that they may have."""
+
     def __init__(self, values: list[str]) -> None:
         self.count = len(values)
         self.spellings = set(values)

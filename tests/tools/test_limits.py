@@ -1,5 +1,8 @@
 """Values that are far larger, or deeper, than the memory that they take."""
 
+import pytest
+
+import snapguard
 from tests.support import python
 
 PROGRAM = """
@@ -46,3 +49,30 @@ with snapguard.run("r") as run:
 def test_they_are_turned_down_as_results_memory_and_arguments():
     done = python("-c", PROGRAM)
     assert done.stdout == "LimitExceeded AlreadyDone UsageError \n" * 7 + "ran\n", done.stderr
+
+
+def test_sets_that_share_their_parts_do_not_stall_a_snapshot():
+    send, text, nest = snapguard.guard(lambda: "ran", name="send"), "x" * 10**7, frozenset()
+    for _ in range(60):
+        nest = frozenset([nest])
+    with snapguard.run("r") as run:
+        for value in ({(text, n) for n in range(10**5)}, [1 << 8 * 10**6] * 10**5):
+            run.memory.cursors["value"] = value
+            with pytest.raises(snapguard.LimitExceeded):
+                send()
+        run.memory.cursors["value"] = nest
+        assert send() == "ran"
+    [step] = snapguard.inspect("r").steps()
+    assert step.memory.cursors == {"value": nest}
+
+
+def test_a_snapshot_sees_each_change_between_values_that_are_equal():
+    note = snapguard.guard(lambda at: None, name="note")
+    many = [frozenset([n]) for n in range(100)]
+    values = [1, 1.0, True, b"a", bytearray(b"a"), many, {1}, frozenset([1]), [0.0], [-0.0]]
+    with snapguard.run("r") as run:
+        for at, value in enumerate(values):
+            run.memory.cursors["value"] = value
+            note(at)
+    seen = [step.memory.cursors["value"] for step in snapguard.inspect("r").steps()]
+    assert repr(seen) == repr(values)

@@ -236,3 +236,45 @@ def test_a_redact_that_no_schema_refutes_is_warned_of(table, name, schema, caplo
     (message,) = caplog.messages
     assert f"{name!r}" in message and "Was 'card' meant?" in message
     assert call.as_tool(rule.options, 100)[1].secrets == (SECRET,)
+
+
+def test_a_client_that_fetches_secrets_is_not_a_secret(monkeypatch, tmp_path):
+    import botocore.session
+
+    class Vault:
+        def get_secret_value(self, name):
+            raise AssertionError("the guard asked the vault")
+
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
+        monkeypatch.setenv(name, str(tmp_path / "none"))
+    monkeypatch.delenv("AWS_PROFILE", raising=False)
+    client = botocore.session.Session().create_client(
+        "secretsmanager", "eu-west-1", aws_access_key_id="made-up", aws_secret_access_key="made-up"
+    )
+    asked = []
+
+    def refuse(**event):
+        asked.append(event)
+        raise AssertionError("the guard used the client")
+
+    client.meta.events.register("provide-client-params", refuse)
+    rotated = []
+    rotate = guard(lambda vault, name: rotated.append(name), name="rotate", key="name")
+    with snapguard.run("r"):
+        for vault, name in [(client, "db"), (Vault(), "mail"), (client, "db")]:
+            rotate(vault, name)
+    assert (rotated, asked) == (["db", "mail"], [])
+
+
+def test_any_wrapper_that_gives_its_secret_unasked_is_unwrapped():
+    @dataclasses.dataclass
+    class Wrapper:
+        content: str
+
+        def get_secret_value(self, strip=False):
+            return self.content
+
+    with snapguard.run("r"):
+        guard(lambda given: f"used {given.content}", name="use")(Wrapper(SECRET))
+    [step] = snapguard.inspect("r").steps()
+    assert (step.shown_args(), step.shown_result()) == ({"given": "[redacted]"}, "used [redacted]")

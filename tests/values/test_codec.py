@@ -290,3 +290,24 @@ def test_identity_follows_meaning():
     different += [2**53 + 1, float(2**53), Model(value=1), Model(value=1, more=2)]
     different += [Decimal("1." + "0" * 40 + "1"), {1: 1}, {"1": 1}, {True: 1}]
     assert len(set(map(identity, different))) == len(different)
+
+
+TEXTS = st.sampled_from(["", "a", "\xe9" * 200, "\ud83d"])
+FLAT = st.none() | st.booleans() | st.integers() | st.floats() | st.binary() | TEXTS
+
+
+@given(
+    FLAT | st.lists(FLAT) | st.dictionaries(TEXTS | st.integers(), FLAT),
+    st.integers(0, 2),
+    st.integers(0, 1000),
+)
+def test_a_flat_value_is_stored_or_refused_as_a_walk_would(value, depth, size):
+    try:
+        walked = tree.pack(Encoder(depth, size).encode(value))
+    except TooBig:
+        walked = None
+    if walked is None or len(walked) > size:
+        with pytest.raises(TooBig):
+            dump(value, depth, size)
+    else:
+        assert dump(value, depth, size) == walked
