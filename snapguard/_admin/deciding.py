@@ -37,7 +37,7 @@ def settlement(journal: Journal, detail: StepDetail) -> str:
             if detail.has_result
             else "It has no result, so a call that would reuse it raises AlreadyDone."
         )
-    elif journal.read(lambda state: state.steps[step.number].lingering):
+    elif journal.read(lambda state: state.step(step.number).lingering):
         consequence = "Its body is still running, and a late success will override this."
     else:
         consequence = "The next matching call will run."

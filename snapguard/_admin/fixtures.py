@@ -106,7 +106,7 @@ class _Writer:
         self._snapshot_at: dict[bytes, int] = {}
         self._shared_at: dict[tuple[str, bytes, bytes | None], int] = {}
         self._targets: dict[str, str] = {}
-        self._taken = set(journal.state.ledger.targets)
+        self._taken = set(journal.state.ledger)
         # A digest that must go gets a stand-in, so that attempts of one call stay linked.
         self._stand_in = Sealer("", os.urandom(32)).identify
 

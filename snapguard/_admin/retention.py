@@ -118,7 +118,7 @@ def kept_until(journal: Journal) -> float | Reason:
         if state.status == "running":
             return "live"
         # With no owner, a running step is one whose outcome another program has yet to report.
-        if state.dirty or state.running:
+        if state.dirty_count or state.running_count:
             return "dirty"
         completed = state.status == "completed"
         days = settings.keep_completed_days if completed else settings.keep_other_days

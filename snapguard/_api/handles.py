@@ -57,7 +57,7 @@ class RunView:
     def steps(self) -> list[Step]:
         journal = self._journal
         return journal.read(
-            lambda state: [StoredStep(journal, state.steps[n]) for n in sorted(state.steps)]
+            lambda state: [StoredStep(journal, state.step(n)) for n in sorted(state.steps)]
         )
 
     def step(self, n: int) -> Step:
@@ -68,7 +68,7 @@ class RunView:
         """The steps that may or may not have happened."""
         journal = self._journal
         return journal.read(
-            lambda state: [StoredStep(journal, state.dirty[n]) for n in sorted(state.dirty)]
+            lambda state: [StoredStep(journal, state.dirty[n]) for n in [s.number for s in state.dirty()]]
         )
 
     def briefing(self, max_chars: int = 4000) -> str:
@@ -108,7 +108,7 @@ class Operator(RunView):
         journal = self._journal
 
         async def look(n: int) -> StoredStep:
-            job = Job(lambda draft: StoredStep(journal, draft.state.steps[n]).preload())
+            job = Job(lambda draft: StoredStep(journal, draft.state.step(n)).preload())
             return await run_job(driver, journal, job)
 
         numbers = sorted(step.number for step in await driver.offload(self.dirty))

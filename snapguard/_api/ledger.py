@@ -29,9 +29,9 @@ class LedgerView:
         self._journal = journal
 
     def _known(self, state: RunState, target: str) -> TargetState:
-        if target not in state.ledger.targets:
+        if target not in state.ledger:
             raise refusals.unknown_target(self._journal, target)
-        return state.ledger.targets[target]
+        return state.ledger[target]
 
     def __getitem__(self, target: Target) -> Entry:
         text = target_text(target)
@@ -39,13 +39,13 @@ class LedgerView:
 
     def __contains__(self, target: object) -> bool:
         text = str(target) if type(target) is int else target
-        return self._journal.read(lambda state: text in state.ledger.targets)
+        return self._journal.read(lambda state: text in state.ledger)
 
     def __iter__(self) -> Iterator[Entry]:
         return iter(self.entries())
 
     def __len__(self) -> int:
-        return self._journal.read(lambda state: len(state.ledger.targets))
+        return self._journal.read(lambda state: len(state.ledger))
 
     def counts(self) -> dict[Bucket, int]:
         return self._journal.read(lambda state: dict(state.ledger.counts))
@@ -127,7 +127,7 @@ class Ledger(LedgerView):
             return stale
 
         blocked = self._journal.transact(build)
-        return self._journal.read(lambda state: [state.ledger.targets[t].entry() for t in blocked])
+        return self._journal.read(lambda state: [state.ledger[t].entry() for t in blocked])
 
 
 def _clean(text: object, secrets: Collection[str] = ()) -> str | None:
@@ -156,7 +156,7 @@ def add_entries(journal: Journal, entries: list[NewEntry]) -> list[NewEntry]:
     checked = checked_entries(entries)
 
     def build(draft: Draft) -> list[NewEntry]:
-        known = draft.state.ledger.targets
+        known = draft.state.ledger
         new = [entry for target, entry in checked.items() if target not in known]
         if new:
             draft.add(r.Added(new))

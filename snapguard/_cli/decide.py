@@ -61,7 +61,7 @@ def resolve_command(
     with Store(open_store(store)).operate(run) as operator:
         operator.resolve(step, applied, value)
         detail = step_detail(operator._journal, step)
-        left = operator._journal.read(lambda state: sorted(state.dirty))
+        left = operator._journal.read(lambda state: [s.number for s in state.dirty()])
         outcome = settlement(operator._journal, detail)
     if as_json:
         print_json({"run": run, "step": detail.step, "result": detail.result, "dirty": left})
@@ -98,7 +98,7 @@ def reconcile_command(run: str, app: tuple[str, ...], store: str | None, as_json
         journal = operator._journal
 
         def look(state: RunState) -> tuple[list[StepRow], list[tuple[StepRow, str]]]:
-            return [step_row(journal, state, state.steps[n]) for n in numbers], [
+            return [step_row(journal, state, state.step(n)) for n in numbers], [
                 (step_row(journal, state, step), _why_dirty(journal, StoredStep(journal, step)))
                 for _, step in sorted(state.dirty.items())
             ]

@@ -55,7 +55,7 @@ def replay_command(
         open_store(store)  # says so, if it is the store that is missing
         raise
     with closing(original.log):
-        tools = original.read(lambda state: {step.began.tool for step in state.steps.values()})
+        tools = original.read(lambda state: {step.began.tool for step in state.steps()})
         spec = replace(spec, live=tuple(_chosen(live, tools)))
         original.read(lambda state: sessions.check(state, spec))
         say(*(f"snapguard: {why}" for why in sessions.never_live(original.state, spec)), err=True)

@@ -106,7 +106,7 @@ def take_over(journal: Journal, holder: Holder) -> list[StoredStep]:
     """What this holder's predecessors never reported is now dirty. Returns what is still out."""
     _give_up(journal, lambda step, earlier: holder.succeeds(earlier.holder))
     return journal.read(
-        lambda state: [StoredStep(journal, s) for s in state.running.values() if s.began.ticket]
+        lambda state: [StoredStep(journal, s) for s in state.running() if s.began.ticket]
     )
 
 
@@ -148,7 +148,7 @@ def record_ending(call: Call, number: int, ending: Ending) -> StoredStep:
     status: Literal["done", "dirty"] = "done"
     summary = None
     if ending.error is None:
-        intent = journal.read(lambda state: StoredStep(journal, state.steps[number])).intent()
+        intent = journal.read(lambda state: StoredStep(journal, state.step(number))).intent()
         kept = keep_result(journal, call.tool.name, intent, ending.result, call.secrets)
     else:
         summary, detail = keep_error(ending.error, call.secrets)
@@ -158,7 +158,7 @@ def record_ending(call: Call, number: int, ending: Ending) -> StoredStep:
             status, kept = "dirty", Kept(detail, {})
 
     def build(draft: Draft) -> None:
-        step = draft.state.steps[number]
+        step = draft.state.step(number)
         has_returned = step.result_record and not step.settled_by
         if not has_returned and (summary is None or summary != step.error):
             took = max(0.0, time.time() - step.started_at)
@@ -167,7 +167,7 @@ def record_ending(call: Call, number: int, ending: Ending) -> StoredStep:
             )
 
     journal.transact(build)
-    return journal.read(lambda state: StoredStep(journal, state.steps[number]))
+    return journal.read(lambda state: StoredStep(journal, state.step(number)))
 
 
 def _decide(state: RunState, call: Call) -> Start | Reuse | Wait | Refuse:
@@ -187,7 +187,7 @@ def _add_intent(draft: Draft, call: Call, retry_of: StepState | None, ticket: Ti
 def _find(state: RunState, call: Call, ticket: Ticket) -> StepState | None:
     """The step of this call id: in the same session, or else one that still has no outcome."""
     spelled, elsewhere = msgspec.json.encode(ticket.call_id).decode(), None
-    for step in reversed(state.steps.values()):
+    for step in state.steps(newest_first=True):
         stored = step.began.ticket
         if stored and stored.startswith(spelled, 1) and step.began.tool == call.tool.name:
             if _decode(stored).holder.session == ticket.holder.session:

@@ -37,7 +37,7 @@ def refusal(journal: Journal, call: Request, refuse: Refuse) -> errors.Snapguard
     assert call.target is not None
     if refuse.why == "unknown target":
         return unknown_target(journal, call.target)
-    entry = journal.state.ledger.targets[call.target].entry()
+    entry = journal.state.ledger[call.target].entry()
     target = f"Target {quoted(entry.target)}"
     if refuse.why == "blocked":
         error = f" Its last error was {quoted(entry.last_error)}." if entry.last_error else ""
@@ -113,7 +113,7 @@ def unknown_target(journal: Journal, target: str) -> errors.UnknownTarget:
         return {text[at : at + 2] for at in range(len(text))}
 
     wanted = target.lower()[:200]
-    known = list(journal.state.ledger.targets)
+    known = list(journal.state.ledger)
     if len(known) > _MOST_COMPARED:
         mine = pairs(wanted)
         known = heapq.nsmallest(200, known, lambda other: len(mine ^ pairs(other.lower()[:200])))

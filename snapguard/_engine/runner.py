@@ -48,7 +48,7 @@ def add_intent(
         memory.digest,
         request.target,
         request.position,
-        tool.module if draft.state.modules.get(tool.name) != tool.module else None,
+        tool.module if draft.state.module_of(tool.name) != tool.module else None,
         retry_of.number if retry_of else None,
         request.ancestors[-1] if request.ancestors else None,
         tool.options.budget,
@@ -84,7 +84,7 @@ class Attempt:
         """Called once the intent is durable, while the state holds still."""
         session = self.session
         self.number = number
-        self._progress = self.journal.state.steps[number]
+        self._progress = self.journal.state.step(number)
         session.active[number] = self
         session.callers[number] = callers.caller_of(self.call, made_it=True)
         if session.journals is not None and number % _STEPS_BETWEEN_DISK_CHECKS == 0:
@@ -141,7 +141,7 @@ class Attempt:
                 _, digest, snapshot = session.newest(memory)
                 blobs = blobs | snapshot if blobs else snapshot
             ended = r.Ended(self.number, status, duration, digest, error, cause)
-            if not self._is_recorded(draft.state.steps[self.number], ended):
+            if not self._is_recorded(draft.state.step(self.number), ended):
                 draft.add(ended, kept.outcome, blobs)
 
         def committed(_: None) -> None:

@@ -111,7 +111,7 @@ class Session:
         known = self.tools.get(tool.name)
         if known is tool:
             return
-        module = known.module if known else self.journal.state.modules.get(tool.name)
+        module = known.module if known else self.journal.state.module_of(tool.name)
         if None not in (module, tool.module) and module != tool.module:
             rivals = [known] if known else defined_tools(tool.name)
             if any(rival.module == module and _file(rival) != _file(tool) for rival in rivals):
@@ -165,7 +165,7 @@ class Session:
         """An intent can land although its append failed. Its body never started."""
         if draft.state.owner == self.owner:
             for number in draft.state.running.keys() - self.active.keys():
-                if draft.state.steps[number].began.ticket is None:
+                if draft.state.step(number).began.ticket is None:
                     draft.add(r.Ended(number, "not_applied", cause="pause"), r.Outcome())
 
     def leave(self, ending: r.Left, *, save: bool) -> Callable[[], None]:

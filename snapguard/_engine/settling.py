@@ -31,7 +31,7 @@ def tool_for(journal: Journal, step: StoredStep, session: Session | None = None)
     """The tool whose callbacks know about this step, if this process has it."""
     caller = (session.callers if session else callers.callers(journal)).get(step.number)
     tool = caller and caller.tool()
-    return tool or only_tool(step.tool, journal.state.modules.get(step.tool))
+    return tool or only_tool(step.tool, journal.state.module_of(step.tool))
 
 
 async def is_verified(options: Options, step: StoredStep, driver: Driver) -> bool:
@@ -99,7 +99,7 @@ async def ask(
         return False, None
 
     def build(draft: Draft) -> bool:
-        now = draft.state.steps[step.number]
+        now = draft.state.step(step.number)
         # Its body may act yet, so "nothing there" proves nothing, before or after the look.
         too_early = kept is None and (now.may_still_apply or step.progress.may_still_apply)
         if now.status != "dirty" or too_early:

@@ -126,7 +126,7 @@ async def rollback(
         return [move for move in moves if move.action == "undo"], undos
 
     def look(number: int) -> StoredStep:
-        return journal.read(lambda state: StoredStep(journal, state.steps[number]).preload())
+        return journal.read(lambda state: StoredStep(journal, state.step(number)).preload())
 
     moves, undos = await driver.offload(check)
     undone: list[Step] = []

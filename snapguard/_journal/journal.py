@@ -228,7 +228,7 @@ class Journal(Chain):
         if not self.append(draft.records):
             return False
         state = self.state
-        summary = Summary(len(state.dirty), state.ledger.counts["blocked"], state.owner is not None)
+        summary = Summary(state.dirty_count, state.ledger.counts["blocked"], state.owner is not None)
         if summary != self._published:
             with suppress(SnapguardError):
                 self.log.publish(summary)

@@ -27,7 +27,7 @@ def step_state(state: RunState, number: Any, run_id: str) -> StepState:
     if type(number) is not int or number not in state.steps:
         span = f"steps 1 to {state.last_step}" if state.last_step else "no steps"
         raise UsageError(f"There is no step {number!r} in run {run_id!r}, which has {span}.")
-    return state.steps[number]
+    return state.step(number)
 
 
 class StoredStep(Step):

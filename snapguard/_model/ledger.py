@@ -14,6 +14,8 @@ _IN_FLIGHT = len(BUCKETS)
 
 
 class TargetState(Struct, eq=False, gc=False):
+    """Where one target stands. The last five fields are derived from the others."""
+
     given: NewEntry
     index: int
     created_at: float
@@ -88,14 +90,28 @@ class TargetState(Struct, eq=False, gc=False):
 
 
 class LedgerState:
+    """A run's targets by name. Iterating gives the names, in the order added."""
+
     def __init__(self) -> None:
-        self.targets: dict[str, TargetState] = {}
+        self._targets: dict[str, TargetState] = {}
         self.counts: dict[Bucket, int] = dict.fromkeys(BUCKETS, 0)
         self.max_attempts = 3
         self.laps = 0
         self._in_order: list[TargetState] = []
         # One byte a target, so that finding the next pending ones is a memory scan.
         self._codes = bytearray()
+
+    def __len__(self) -> int:
+        return len(self._targets)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._targets)
+
+    def __contains__(self, target: object) -> bool:
+        return target in self._targets
+
+    def __getitem__(self, target: str) -> TargetState:
+        return self._targets[target]
 
     def _with_code(self, code: int) -> Iterator[TargetState]:
         index = -1
@@ -122,13 +138,13 @@ class LedgerState:
             state.is_set_aside = given.bucket == "blocked"
             state.given_reason = given.reason
             state.derive()
-            self.targets[given.target] = state
+            self._targets[given.target] = state
             self._in_order.append(state)
             self._codes.append(_CODES[state.bucket])
             self.counts[state.bucket] += 1
 
     def mark(self, record: Marked, at: float) -> None:
-        state = self.targets[record.target]
+        state = self._targets[record.target]
         state.given_reason = record.reason
         state.is_set_aside = record.action == "block"
         if record.action == "close":
@@ -147,7 +163,7 @@ class LedgerState:
 
     def follow(self, step: StepState, at: float, *, is_new: bool = False) -> None:
         """Bring a step's target up to date."""
-        state = self.targets.get(step.began.target or "")
+        state = self._targets.get(step.began.target or "")
         if state is not None:
             if is_new:
                 state.steps = [*state.steps, step]

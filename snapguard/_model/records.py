@@ -1,17 +1,24 @@
 """What a journal holds. This is the stored format: tags and field order never change, and a new
 field goes last, with a default.
 
-A record's head is read whenever the run is opened. Its detail and blobs are read on demand.
+A record's head is read whenever the run is opened. Its payload, which holds its detail and blobs, is
+read on demand.
 """
 
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from snapguard._model.entries import NewEntry
 from snapguard._model.owner import Owner
 
 RunEnding = Literal["completed", "paused", "failed", "interrupted"]
+# Why a body's ending was not a plain success.
+Cause = Literal["error", "pause", "timeout", "lingering", "unverified", "unreported"]
+# Format 1 has no name for these two causes, and spells them with sentences that never change.
+_UNREPORTED = "it never reported back, so it was either declined or cut short"
+IS_A_CREDENTIAL, HOLDS_A_CREDENTIAL = "it is or holds a credential", "it holds a credential"
 Moment = Annotated[float, Meta(ge=-6e10, le=2.5e11)]  # seconds that a datetime can hold
 
 
@@ -84,7 +91,14 @@ class Ended(_Stored, tag=9):
     duration: float = 0.0
     memory: bytes | None = None
     error: str | None = None
-    cause: Literal["error", "pause", "timeout", "lingering", "unverified"] | None = None
+    cause: Cause | None = None
+
+    @property
+    def named_cause(self) -> Cause | None:
+        return "unreported" if self.error == _UNREPORTED else self.cause
+
+    def in_format_1(self) -> "Ended":
+        return replace(self, cause="error", error=_UNREPORTED) if self.cause == "unreported" else self
 
 
 class Settled(_Stored, tag=10):
@@ -136,6 +150,12 @@ class Held(_Stored, tag=18):
     held: bool
 
 
+class Upgraded(_Stored, tag=19):
+    """The records after this one are sealed in a newer format."""
+
+    format: int
+
+
 Record = (
     Created
     | Entered
@@ -155,13 +175,14 @@ Record = (
     | Lapped
     | AttemptsLimited
     | Held
+    | Upgraded
 )
 
 
 class Head(_Stored):
     at: Moment
     record: Record
-    blobs: tuple[bytes, ...] = ()  # keyed hashes of the blobs in this record's body
+    blobs: tuple[bytes, ...] = ()  # keyed hashes of the blobs in this record's payload
     has_payload: bool = True
 
 
@@ -174,6 +195,10 @@ class Value(_Stored):
     size: int | None = None
     digest: bytes | None = None
     shown: bytes | None = None  # to show instead, when the value echoes a credential
+
+    @property
+    def was_redacted(self) -> bool:
+        return self.lost in (IS_A_CREDENTIAL, HOLDS_A_CREDENTIAL)
 
 
 class Intent(_Stored):

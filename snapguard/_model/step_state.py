@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-from snapguard._model.records import Began
+from snapguard._model.executors import ExecutorId, Ticket
+from snapguard._model.records import Began, Cause
 from snapguard._model.step import Status
 
 
 class StepState(Struct, eq=False, gc=False):
-    """Fields that end in `_record` are journal positions, or 0 for none."""
+    """Where one step stands. A field that ends in `_record` is a record's seq, or 0 for none."""
 
     began: Began
     started_at: float
     intent_record: int
+    executor: ExecutorId | None
     attempt: int = 1
     status: Status = "running"
     finished_at: float | None = None
@@ -30,12 +32,24 @@ class StepState(Struct, eq=False, gc=False):
     timed_out: bool = False
     lingering: bool = False  # its caller gave up and its body is known to be running
     maybe_alive: bool = False  # its owner was replaced without proof that it had stopped
-    unverified: bool = False
-    stopped_a_call: bool = False
+    cause: Cause | None = None  # of its last ending, if that was no success
+    stopped_a_call: bool = False  # while it was dirty
 
     @property
     def number(self) -> int:
         return self.began.number
+
+    @property
+    def key(self) -> bytes:
+        return self.began.idempotency_key
+
+    @property
+    def is_outside(self) -> bool:
+        return type(self.executor) is Ticket
+
+    @property
+    def unverified(self) -> bool:
+        return self.cause == "unverified"
 
     @property
     def in_flight(self) -> bool:

@@ -52,7 +52,7 @@ class Replayer:
         self._served: set[int] = set()
         self._matches: dict[bytes, list[StepState]] = {}
         self._children: dict[int | None, list[StepState]] = {}
-        for step in original.state.steps.values():
+        for step in original.state.steps():
             self._children.setdefault(step.began.parent, []).append(step)
             for digest in step.began.identity:
                 self._matches.setdefault(digest, []).append(step)
@@ -182,7 +182,7 @@ class Replayer:
             records = self._records.get(number, [])
             self._copy_records(draft, [x for x in records if isinstance(x[1].record, r.Settled)])
             return bool(draft.records) and self._was_found_applied(
-                self.original.state.steps[number]
+                self.original.state.step(number)
             )
 
         return await run_job(driver, self._copy, Job(build))

@@ -32,7 +32,7 @@ def diverged(original: Journal, call: Call, served: Collection[int], first: int)
     )
     # The steps that have not been replayed yet are the likeliest to be meant.
     steps = sorted(
-        original.state.steps.values(), key=lambda s: s.number < first or s.number in served
+        original.state.steps(), key=lambda s: s.number < first or s.number in served
     )
     same_tool = [step for step in steps if step.began.tool == call.tool.name][:_MOST_COMPARED]
     if not same_tool:

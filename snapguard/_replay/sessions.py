@@ -52,7 +52,7 @@ def check(state: RunState, spec: ReplaySpec) -> None:
             f"{spec.from_step!r}."
         )
     for chosen in spec.live:
-        steps = [s for s in state.steps.values() if chosen in (s.number, s.began.tool)]
+        steps = [s for s in state.steps() if chosen in (s.number, s.began.tool)]
         if not steps:
             raise UsageError(f"live names {chosen!r}, which is no step or tool of this run.")
         risky = [s for s in steps if s.number >= spec.from_step and not s.began.harmless]
@@ -71,7 +71,7 @@ def never_live(state: RunState, spec: ReplaySpec) -> Iterator[str]:
         return None
 
     for chosen in spec.live:
-        named = (s for s in state.steps.values() if chosen in (s.number, s.began.tool))
+        named = (s for s in state.steps() if chosen in (s.number, s.began.tool))
         callers = [replayed_caller(step) for step in named if step.number >= spec.from_step]
         if not callers:
             yield f"{chosen!r} will not run live: it comes before step {spec.from_step}."

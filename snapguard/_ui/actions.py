@@ -47,7 +47,7 @@ class Actions:
             f"Step {number}",
             lambda state: stamps.of_step(journal, step_state(state, number, run.id)),
         )
-        is_unfinished = journal.read(lambda state: state.steps[number].may_still_apply)
+        is_unfinished = journal.read(lambda state: state.step(number).may_still_apply)
         if is_unfinished and not applied and not form.get("stopped"):
             raise HTTPException(
                 409,
@@ -86,14 +86,14 @@ class Actions:
     def unblock(self, run: OpenRun, form: Form) -> Notice:
         """The form has the target's place, because its text may have been redacted."""
         journal, index = run.journal, number_in(form, "target")
-        target = journal.read(lambda state: next(islice(state.ledger.targets, index, None), None))
+        target = journal.read(lambda state: next(islice(state.ledger, index, None), None))
         if target is None:
             raise UsageError("The ledger has no such target.")
         _check(
             journal,
             form,
             f"The target {quoted(target)}",
-            lambda state: stamps.of_target(journal, state.ledger.targets[target]),
+            lambda state: stamps.of_target(journal, state.ledger[target]),
         )
         ledger = Operator(journal).ledger
         ledger.unblock(target)

@@ -29,7 +29,7 @@ class OpenRun:
 
     @property
     def weight(self) -> int:
-        return len(self.journal.state.steps) + len(self.journal.state.ledger.targets)
+        return self.journal.state.step_count + len(self.journal.state.ledger)
 
     def catch_up(self) -> None:
         self.journal.read(lambda state: self.journal.verify_latest())
@@ -38,7 +38,7 @@ class OpenRun:
         """Changes when its pages would, which is every second while a step's bar grows."""
 
         def look(state: RunState) -> str:
-            clock = int(time.time()) if state.running else 0
+            clock = int(time.time()) if state.running_count else 0
             return f"{self.journal.tip.tag.hex()}-{state.status}-{clock}"
 
         return self.journal.read(look)

@@ -203,7 +203,7 @@ def _stamps(journal: Journal, state: RunState, only: int | None = None) -> Conte
 
 
 def _memory_belongs_to_no_step(state: RunState) -> bool:
-    snapshots = (step.began.memory for step in reversed(state.steps.values()))
+    snapshots = (step.began.memory for step in state.steps(newest_first=True))
     return state.memory is not None and state.memory not in snapshots
 
 

@@ -24,7 +24,7 @@ def of_step(journal: Journal, step: StepState) -> str:
 
 def of_memory(journal: Journal, state: RunState) -> str:
     """The memory that a restore replaces, and the effects that it leaves."""
-    unsettled = sorted(state.dirty), sorted(state.running)
+    unsettled = [s.number for s in state.dirty()], [s.number for s in state.running()]
     return _stamp(journal, "memory", state.memory, state.memory_tool, state.last_step, unsettled)
 
 

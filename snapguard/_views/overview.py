@@ -39,11 +39,11 @@ def overview(journal: Journal) -> RunOverview:
 def overview_of(journal: Journal, state: RunState) -> RunOverview:
     """Call it while the state holds still."""
     ledger = dict(state.ledger.counts)
-    parts = [units.counted(len(state.steps), "step")]
-    if state.dirty:
-        parts.append(f"{len(state.dirty):,} dirty")
-    if state.ledger.targets:
-        parts.append(f"{ledger['passed']:,}/{len(state.ledger.targets):,} targets passed")
+    parts = [units.counted(state.step_count, "step")]
+    if state.dirty_count:
+        parts.append(f"{state.dirty_count:,} dirty")
+    if state.ledger:
+        parts.append(f"{ledger['passed']:,}/{len(state.ledger):,} targets passed")
     if ledger["blocked"]:
         parts.append(f"{ledger['blocked']:,} blocked")
     return RunOverview(
@@ -54,12 +54,12 @@ def overview_of(journal: Journal, state: RunState) -> RunOverview:
         created_at=moment(state.created_at),
         size=journal.log.size(),
         progress=", ".join(parts),
-        steps=len(state.steps),
-        done=sum(step.status == "done" for step in state.steps.values()),
-        dirty=len(state.dirty),
+        steps=state.step_count,
+        done=sum(step.status == "done" for step in state.steps()),
+        dirty=state.dirty_count,
         ledger=ledger,
         owner=None if state.owner is None else str(state.owner),
         held=state.held,
         pins_refused=state.proposed is not None,
-        needs_attention=bool(state.dirty or ledger["blocked"] or state.proposed),
+        needs_attention=bool(state.dirty_count or ledger["blocked"] or state.proposed),
     )

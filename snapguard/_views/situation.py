@@ -95,9 +95,9 @@ class Changed(Struct):
 
 def changed(journal: Journal, changes: Changes) -> Changed:
     def look(state: RunState) -> tuple[list[StoredStep], Changed]:
-        steps = [state.steps[n] for n in sorted(changes.steps, reverse=True) if n in state.steps]
+        steps = [state.step(n) for n in sorted(changes.steps, reverse=True) if n in state.steps]
         names = [*filter(None, (step.began.target for step in steps)), *changes.targets]
-        known = state.ledger.targets
+        known = state.ledger
         targets = [known[name] for name in dict.fromkeys(names) if name in known]
         targets.sort(key=lambda target: target.bucket != "blocked")
         dirty = [step for step in steps if step.status == "dirty"]
@@ -123,23 +123,23 @@ def situation(journal: Journal, scale: int) -> Situation:
 
     def look(state: RunState) -> tuple[dict[str, Any], list[list[StoredStep]], Any]:
         ledger = state.ledger
-        recent = list(islice(reversed(state.steps.values()), most(_RECENT_STEPS)))
+        recent = list(islice(state.steps(newest_first=True), most(_RECENT_STEPS)))
         done = [s for s in recent if s.status == "done" and s.merged_into is None]
         failed = [s for s in recent if s.failed and s.error and s.status == "not_applied"]
-        dirty = sorted(islice(state.dirty.values(), most(_DIRTY)), key=lambda step: step.number)
+        dirty = sorted(islice(state.dirty(), most(_DIRTY)), key=lambda step: step.number)
         chosen = (dirty, done[: most(_FINISHED)], failed[: most(_ERRORS)])
         pending = [_target(t) for t in islice(ledger.pending(), most(_NEXT) + 1)]
         waiting = ledger.counts["open"] + ledger.counts["tried"]
         facts = {
             "status": state.status,
-            "dirty_count": len(state.dirty),
+            "dirty_count": state.dirty_count,
             "counts": dict(ledger.counts),
-            "steps": len(state.steps),
-            "running_count": len(state.running),
+            "steps": state.step_count,
+            "running_count": state.running_count,
             "blocked": [_target(t) for t in islice(ledger.in_bucket("blocked"), most(_BLOCKED))],
             "next_targets": pending[: most(_NEXT)],
             "pending_count": waiting if len(pending) > most(_NEXT) else len(pending),
-            "has_earlier_steps": len(state.steps) > sum(map(len, chosen)) + len(state.running),
+            "has_earlier_steps": state.step_count > sum(map(len, chosen)) + state.running_count,
         }
         steps = [[StoredStep(journal, step) for step in group] for group in chosen]
         return facts, steps, (state.memory, state.memory_tool)

@@ -110,7 +110,7 @@ class Collector:
 
         def look(state: RunState) -> None:
             size_of = _sizer(journal)
-            for step, size in [(s, size_of(s.began.memory)) for s in state.steps.values()]:
+            for step, size in [(s, size_of(s.began.memory)) for s in state.steps()]:
                 self._tools[step.began.tool].add(step, size)
 
         journal.read(look)

@@ -121,7 +121,7 @@ def _redacted(text: str | None) -> str | None:
 def _depth(state: RunState, step: StepState) -> int:
     depth = 0
     while step.began.parent in state.steps:
-        step, depth = state.steps[step.began.parent], depth + 1
+        step, depth = state.step(step.began.parent), depth + 1
     return depth
 
 

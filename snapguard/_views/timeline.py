@@ -49,13 +49,13 @@ def timeline(
     """
 
     def look(state: RunState) -> Timeline:
-        found: list[StepState | Event] = [*state.steps.values(), *state.events]
+        found: list[StepState | Event] = [*state.steps(), *state.events()]
         found.sort(key=lambda one: one.seq if isinstance(one, Event) else one.intent_record)
         start = max(len(found) + offset, 0) if offset < 0 else offset
         if step is not None:
             index = found.index(step_state(state, step, journal.run_id))
             start = index - index % limit if limit else 0
-        first_entry = next((e for e in state.events if type(e.record) is r.Entered), None)
+        first_entry = next((e for e in state.events() if type(e.record) is r.Entered), None)
         return Timeline(
             run=overview_of(journal, state),
             total=len(found),

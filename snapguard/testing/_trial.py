@@ -102,7 +102,7 @@ class Trial:
 
     def _doubts(self) -> list[_Doubt]:
         def cut_short(state: RunState) -> list[StepState]:
-            unsettled = (*state.dirty.values(), *state.running.values())
+            unsettled = (*state.dirty(), *state.running())
             return [s for s in unsettled if s.duration is None and not s.began.harmless]
 
         doubts: list[_Doubt] = []

@@ -187,7 +187,7 @@ def test_a_redacted_run_still_replays_with_any_credential(browsed):
 
 def test_no_digest_confirms_a_guessed_credential(browsed):
     journal = snapguard.connect()._journals.journal("r")
-    first, second, *pings = journal.read(lambda state: [s.began for s in state.steps.values()])
+    first, second, *pings = journal.read(lambda state: [s.began for s in state.steps()])
     telling = [first.identity[0], second.identity[0], *(began.identity[0] for began in pings)]
     telling += [began.arguments for began in (first, second, *pings)]
     text = freeze()
@@ -220,7 +220,7 @@ def unlocking(**options):
 def test_a_credential_in_the_key_leaves_no_digest_and_is_announced(key, caplog):
     unlocking(key=key)
     journal = snapguard.connect()._journals.journal("r")
-    identity = journal.read(lambda state: state.steps[1].began.identity)
+    identity = journal.read(lambda state: state.step(1).began.identity)
     text = freeze()
     left = [digest for digest in identity if base64.b64encode(digest).decode() in text]
     assert (left, "identifies step 1" in caplog.text) == ([], True)

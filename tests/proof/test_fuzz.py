@@ -130,7 +130,7 @@ def journal():
 def read_all(journal, rows):
     """What a resume, `show` and `check` read."""
     again = Journal("r", Rows(rows), journal.sealer, "memory", journal.settings)
-    steps = again.read(lambda state: [StoredStep(again, step) for step in state.steps.values()])
+    steps = again.read(lambda state: [StoredStep(again, step) for step in state.steps()])
     again.verify_latest()
     for step in steps:
         step.preload()

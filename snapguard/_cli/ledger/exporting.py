@@ -41,7 +41,7 @@ def export(
     with Store(open_store(store)).operate(run_id) as run:
         entries = run.ledger.entries()
         unsettled = run._journal.read(
-            lambda state: {s.began.target for s in (*state.dirty.values(), *state.running.values())}
+            lambda state: {s.began.target for s in (*state.dirty(), *state.running())}
         )
     shown = shown_as(unredacted)
     if kind == "markdown":

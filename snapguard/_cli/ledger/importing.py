@@ -101,7 +101,7 @@ def import_(run_id: str, file: str, as_json: bool, store: str | None, **choices:
 
 def _differing(state: RunState, entries: list[NewEntry]) -> list[str]:
     """A file that only names a target does not disagree with the progress made since."""
-    pairs = ((entry, state.ledger.targets[entry.target]) for entry in entries)
+    pairs = ((entry, state.ledger[entry.target]) for entry in entries)
     return [
         entry.target
         for entry, known in pairs
@@ -115,7 +115,7 @@ def _twins(state: RunState, added: list[NewEntry]) -> tuple[str, str] | None:
     """The first new target that differs from an earlier one in letter case alone, and that one."""
     new = {entry.target for entry in added}
     first: dict[str, str] = {}
-    for target in state.ledger.targets if new else ():
+    for target in state.ledger if new else ():
         twin = first.setdefault(target.casefold(), target)
         if twin != target and target in new:
             return twin, target

@@ -1,16 +1,48 @@
-"""The rules: given a run's state and a call, what happens next."""
+"""Admitting: given a run's state and a call, what happens next.
 
-from collections.abc import Collection, Mapping
+A call *matches* the steps that share a digest of its identity. It may start only if no match says
+that its effect has happened, and nothing in its way leaves that in doubt. The first row that fits
+decides, so the order is the rule:
+
+    The call was announced before under this ticket    Begun: it is the same step
+    A match that it asked about proved applied         Reuse
+    A match is done
+        and its undo is unsettled                      Refuse "dirty", unless repeat="run"
+        repeat="reuse"                                 Reuse
+        repeat="refuse"                                Refuse "done"
+    It has a target
+        that the ledger lacks                          Refuse "unknown target"
+        with an unsettled undo                         Refuse "dirty"
+        that is closed, or past its position           Refuse "reached"
+    A step in its way
+        is the one that it is called from              Refuse "recursive"
+        has outlived its timeout                       Refuse "dirty"
+        is running, and repeat is not "run"            Wait; Refuse "dirty" for an outsider's
+        is dirty, and has not been asked about         Ask, and then decide again
+        is dirty, and may not be retried               Refuse "dirty"
+        is dirty, and may be another call's            Refuse "ambiguous", unless repeat="run"
+    Its target is blocked                              Refuse "blocked"
+    Its position is not the target's next              Refuse "out of order"
+    Otherwise                                          Start
+
+The steps in its way are its unfinished matches, or all the steps of its target. A dirty match may be
+retried if the tool is idempotent, or warns once and has done so, and nothing that it started is still
+at work. A call that starts keeps the idempotency key of the attempt that it continues.
+"""
+
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct
 
+from snapguard._model.entries import Entry
+from snapguard._model.executors import Ticket
 from snapguard._model.ledger import TargetState
 from snapguard._model.state import RunState
 from snapguard._model.step_state import StepState
 
 Repeat = Literal["reuse", "refuse", "run"]
-Refusal = Literal[
+Why = Literal[
     "done",
     "dirty",
     "ambiguous",
@@ -20,31 +52,48 @@ Refusal = Literal[
     "blocked",
     "out of order",
 ]
+# What came of asking about a dirty step. One that was not applied is no longer dirty.
+Finding = Literal["applied", "unknown", "at work"]
 
 
 class Request(Struct, frozen=True, gc=False):
     """What the rules need to know about a call."""
 
+    tool: str
     identity: tuple[bytes, ...]  # the most exact digest first
+    arguments: bytes  # a short digest of them all
     repeat: Repeat = "reuse"
     idempotent: bool = False
     target: str | None = None
     position: int | None = None
-    ancestors: tuple[int, ...] = ()
+    ancestors: tuple[int, ...] = ()  # the steps whose bodies it is called from, outermost first
     warn_once: bool = False  # a dirty step stops one retry and lets the next through
+    ticket: Ticket | None = None
     resumes: int | None = None  # a suspended step whose token this call carries
     strangers: frozenset[bytes] = frozenset()  # idempotency keys that may be another call's
 
 
 class Start(Struct, frozen=True, gc=False):
+    """Write the intent, and run the body."""
+
     retry_of: StepState | None = None  # whose idempotency key it keeps
 
 
+class Begun(Struct, frozen=True, gc=False):
+    """The call has this step already."""
+
+    step: StepState
+
+
 class Reuse(Struct, frozen=True, gc=False):
+    """Give this step's result."""
+
     step: StepState
 
 
 class Wait(Struct, frozen=True, gc=False):
+    """Wait for this step to end, then decide again."""
+
     step: StepState
 
 
@@ -55,18 +104,25 @@ class Ask(Struct, frozen=True, gc=False):
 
 
 class Refuse(Struct, frozen=True, gc=False):
-    why: Refusal
+    """Do nothing, because of this step or this entry of the ledger."""
+
+    why: Why
     step: StepState | None = None
+    entry: Entry | None = None
 
 
-Decision = Start | Reuse | Wait | Ask | Refuse
+Decision = Start | Begun | Reuse | Wait | Ask | Refuse
 
 
-def decide(state: RunState, call: Request, asked: Mapping[int, bool]) -> Decision:
-    """`asked` holds the dirty steps this call asked about, and whether it found them applied."""
-    for number, applied in asked.items():
-        step = state.effect_of(state.steps[number])
-        if applied and step.status == "done" and set(step.began.identity) & set(call.identity):
+def decide(state: RunState, call: Request, asked: Mapping[int, Finding]) -> Decision:
+    """`asked` holds the dirty steps that this call has asked about."""
+    known = call.ticket and announced(state, call)
+    if known and known.status == "running" and known.began.arguments == call.arguments:
+        return Begun(known)
+    for number, finding in asked.items():
+        step = state.effect_of(state.step(number))
+        is_a_match = not set(step.began.identity).isdisjoint(call.identity)
+        if finding == "applied" and step.status == "done" and is_a_match:
             return Reuse(step)
     if (finished := state.finished(call.identity)) is not None:
         if call.repeat != "run" and (undo := state.unsettled_undo(finished)):
@@ -76,45 +132,71 @@ def decide(state: RunState, call: Request, asked: Mapping[int, bool]) -> Decisio
         if call.repeat == "refuse":
             return Refuse("done", finished)
 
-    mine = in_the_way = state.unfinished(call.identity)
-    entry = None
-    if call.target is not None:
-        entry = state.ledger.targets.get(call.target)
-        if entry is None:
-            return Refuse("unknown target")
-        if undo := next(filter(None, map(state.unsettled_undo, entry.steps)), None):
-            return Refuse("dirty", undo)
-        if entry.closed or (call.position or 1) <= entry.position:
-            return Refuse("reached", _reached_by(entry, call.position))
-        in_the_way = list(entry.steps)
+    mine = state.unfinished(call.identity)
+    if call.target is None:
+        return _start(call, mine, mine, asked) if mine else Start()
+    if call.target not in state.ledger:
+        return Refuse("unknown target")
+    target = state.ledger[call.target]
+    if undo := next(filter(None, map(state.unsettled_undo, target.steps)), None):
+        return Refuse("dirty", undo)
+    if target.closed or (call.position or 1) <= target.position:
+        return Refuse("reached", _reached_by(target, call.position), target.entry())
+    if not isinstance(decision := _start(call, target.steps, mine, asked), Start):
+        return decision
+    if target.bucket == "blocked":
+        return Refuse("blocked", None, target.entry())
+    if target.bucket == "passed" or call.position != target.position + 1:
+        return Refuse("out of order", None, target.entry())
+    return decision
 
-    resumed = _resumed(call, mine)
-    if resumed is not None:
-        key = resumed.began.idempotency_key
-        in_the_way = [step for step in in_the_way if step.began.idempotency_key != key]
-        if call.repeat == "run" and entry is None:
-            in_the_way = []  # calls that began side by side must not hold each other up
-    if in_the_way and (obstacle := _obstacle(call, in_the_way, mine, asked)):
-        return obstacle
-    if entry is not None:
-        if entry.bucket == "blocked":
-            return Refuse("blocked")
-        if entry.bucket == "passed" or call.position != entry.position + 1:
-            return Refuse("out of order")
-    mine = [step for step in mine if step.began.idempotency_key not in call.strangers]
-    return Start(resumed or (_attempt_to_continue(mine) if mine else None))
+
+def after_the_fact(state: RunState, call: Request) -> Begun | Start | None:
+    """The step for an outcome that an outsider reports. None if the ledger has no place for it.
+
+    A call that ran unannounced is still recorded, which keeps it from being repeated.
+    """
+    if known := announced(state, call):
+        return Begun(known)
+    asked: dict[int, Finding] = {}
+    while isinstance(decision := decide(state, call, asked), Ask):
+        asked[decision.step.number] = "unknown"
+    return decision if isinstance(decision, Start) else None if call.target else Start()
+
+
+def announced(state: RunState, call: Request) -> StepState | None:
+    """The step of the call's ticket: in the same session, or else one that was never reported."""
+    assert call.ticket is not None
+    steps = [s for s in reversed(state.of_call_id(call.ticket.call_id)) if s.began.tool == call.tool]
+    for step in steps:
+        assert isinstance(step.executor, Ticket)
+        if step.executor.outsider.session == call.ticket.outsider.session:
+            return step
+    return next((s for s in steps if s.status == "dirty" and s.cause == "unreported"), None)
+
+
+def _start(
+    call: Request,
+    in_the_way: Sequence[StepState],
+    mine: list[StepState],
+    asked: Mapping[int, Finding],
+) -> Decision:
+    if resumed := _resumed(call, mine):
+        # Calls that began side by side must not hold each other up.
+        others = [s for s in in_the_way if s.key != resumed.key and call.repeat != "run"]
+        return _obstacle(call, others, mine, asked) or Start(resumed)
+    own = [step for step in mine if step.key not in call.strangers]
+    return _obstacle(call, in_the_way, mine, asked) or Start(_attempt_to_continue(own))
 
 
 def _resumed(call: Request, mine: list[StepState]) -> StepState | None:
     """A token is spent once a later attempt may have acted on it."""
-    if call.resumes is None:
-        return None
-    last = {s.began.idempotency_key: s for s in mine if s.status != "not_applied" or s.lingering}
-    return next((s for s in last.values() if s.number == call.resumes), None)
+    last = {step.key: step for step in mine if step.status != "not_applied" or step.lingering}
+    return next((step for step in last.values() if step.number == call.resumes), None)
 
 
 def _obstacle(
-    call: Request, steps: list[StepState], mine: list[StepState], asked: Collection[int]
+    call: Request, steps: Sequence[StepState], mine: list[StepState], asked: Mapping[int, Finding]
 ) -> Decision | None:
     for step in steps:
         if step.in_flight and step.number in call.ancestors:
@@ -122,44 +204,37 @@ def _obstacle(
         if step.lingering:
             return Refuse("dirty", step)
         if step.status == "running" and call.repeat != "run":
-            # Nobody can wait for a body that another program runs.
-            return Wait(step) if step.began.ticket is None else Refuse("dirty", step)
+            return Refuse("dirty", step) if step.is_outside else Wait(step)
 
     being_retried = _keys_in_flight(steps)
-    dirty = [
-        step
-        for step in steps
-        if step.status == "dirty" and step.began.idempotency_key not in being_retried
-    ]
+    dirty = [step for step in steps if step.status == "dirty" and step.key not in being_retried]
     # Where one attempt under a key got no answer, asking about the others only adds to an outage.
-    unanswered = {step.began.idempotency_key for step in dirty if step.number in asked}
+    unanswered = {step.key for step in dirty if step.number in asked}
     for step in reversed(dirty):
-        if step.began.idempotency_key not in unanswered:
+        if step.key not in unanswered:
             return Ask(step)
-    retriable = {step.number for step in mine}
-    warned = {
-        step.began.idempotency_key: step.stopped_a_call for step in dirty
-    }  # of a key's latest attempt
+    retriable = {step.number for step in mine if asked.get(step.number) != "at work"}
+    warned = {step.key: step.stopped_a_call for step in dirty}  # of a key's latest attempt
     for step in reversed(dirty):
-        may_retry = call.idempotent or (call.warn_once and warned[step.began.idempotency_key])
+        may_retry = call.idempotent or (call.warn_once and warned[step.key])
         if not (may_retry and step.number in retriable):
             return Refuse("dirty", step)
-        if step.began.idempotency_key in call.strangers and call.repeat != "run":
+        if step.key in call.strangers and call.repeat != "run":
             return Refuse("ambiguous", step)
     return None
 
 
-def _keys_in_flight(steps: list[StepState]) -> set[bytes]:
-    return {step.began.idempotency_key for step in steps if step.in_flight}
+def _keys_in_flight(steps: Sequence[StepState]) -> set[bytes]:
+    return {step.key for step in steps if step.in_flight}
 
 
 def _attempt_to_continue(mine: list[StepState]) -> StepState | None:
     taken = _keys_in_flight(mine)
-    free = [step for step in mine if step.began.idempotency_key not in taken]
-    doubtful = {step.began.idempotency_key for step in free if step.status == "dirty"}
-    return max(free, key=lambda s: (s.began.idempotency_key in doubtful, s.number), default=None)
+    free = [step for step in mine if step.key not in taken]
+    doubtful = {step.key for step in free if step.status == "dirty"}
+    return max(free, key=lambda step: (step.key in doubtful, step.number), default=None)
 
 
-def _reached_by(entry: TargetState, position: int | None) -> StepState | None:
-    done = (s for s in reversed(entry.steps) if s.status == "done" and s.began.position == position)
-    return next(done, None)
+def _reached_by(target: TargetState, position: int | None) -> StepState | None:
+    done = (s for s in target.steps if s.status == "done" and s.began.position == position)
+    return next(reversed(list(done)), None)

@@ -72,7 +72,7 @@ def _warning(journal: Journal, rule: Rule, event: ToolEvent) -> dict[str, str]:
     """Claude Code shows a `systemMessage` to the user, who alone can correct the settings."""
     tool = event.tool_name
     is_first = rule.listed and journal.read(
-        lambda state: all(step.began.tool != tool for step in state.steps.values())
+        lambda state: all(step.began.tool != tool for step in state.steps())
     )
     said = " ".join(doubts(rule, tool, event.tool_input, is_first=is_first))
     return {"systemMessage": clip(f"[snapguard] {said}", _MOST_SAID)} if said else {}

@@ -95,7 +95,7 @@ def next_briefing(journal: Journal, history: History, max_chars: int) -> str | N
 def _present(journal: Journal) -> tuple[_Mark, dict[str, str]]:
     def look(state: RunState) -> _Mark:
         owned = (n for n, step in state.running.items() if step.began.ticket is None)
-        crashes = sum(isinstance(event.record, r.Lost) for event in state.events)
+        crashes = sum(isinstance(event.record, r.Lost) for event in state.events())
         first_open = min(owned, default=state.last_step + 1)
         return _Mark(journal.tip.seq, state.memory, first_open, crashes)
 
@@ -142,7 +142,7 @@ def _has_more_steps_than(journal: Journal, calls: int) -> bool:
     """Spares a long run the reading of every step, when its model has just lost its history."""
 
     def count(state: RunState) -> int:
-        return sum(not (s.began.parent or s.status == "running") for s in state.steps.values())
+        return sum(not (s.began.parent or s.status == "running") for s in state.steps())
 
     return journal.read(count) > calls
 
@@ -153,7 +153,7 @@ def _changes(journal: Journal, then: _Mark, now: _Mark, calls: list[ModelCall]) 
     def look(state: RunState) -> tuple[list[r.Record], list[StoredStep]]:
         heads = journal.heads(journal.tip_at(then.position), now.position)
         numbers = range(then.first_open_step, state.last_step + 1)
-        recent = [StoredStep(journal, state.steps[n]) for n in numbers if n in state.steps]
+        recent = [StoredStep(journal, state.step(n)) for n in numbers if n in state.steps]
         return [head.record for _, _, head in heads], recent
 
     records, recent = journal.read(look)

@@ -1,0 +1,27 @@
+"""Who runs a step's body: an owner of the run, or a program outside snapguard."""
+
+import msgspec
+
+from snapguard._model.owner import Owner
+
+
+class Outsider(msgspec.Struct, frozen=True, array_like=True):
+    """A coding agent that runs bodies itself. A process serves one session at a time."""
+
+    session: str
+    agent: str  # empty for a session's main agent
+    process: Owner
+
+
+class Ticket(msgspec.Struct, frozen=True, array_like=True):
+    """One call that an outsider has announced, and will report under the same id."""
+
+    call_id: str
+    outsider: Outsider
+
+    def stored(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+
+ExecutorId = Owner | Ticket
+read_ticket = msgspec.json.Decoder(Ticket).decode

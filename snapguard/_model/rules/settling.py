@@ -1,0 +1,72 @@
+"""Settling: whose word changes a step whose body has not said how it ended.
+
+Time passing settles nothing. "It happened" can be believed whenever it is said. "It did not" holds
+only if the body can no longer act, and only a person may vouch for that.
+
+    Who says                          Of a step that is                     It becomes
+    `verify` or `reconcile`: applied  dirty                                 done
+    `reconcile`: not applied          dirty, with no body that may act yet  not_applied
+    a person: either                  dirty, or running for an outsider     as they say
+    its outsider: it never started    running, or dirty as unreported       not_applied
+    its owner: it never started       running, with no call behind it       not_applied
+    nobody, and its outsider moved on running                               dirty, as unreported
+
+Nothing notices when an outsider dies or drops a call. Its step runs until it is reported or settled,
+or until another announcement shows that the outsider has moved on.
+"""
+
+from collections.abc import Collection
+from typing import Literal
+
+from snapguard._model.executors import ExecutorId, Outsider, Ticket
+from snapguard._model.rules.admitting import Request
+from snapguard._model.state import RunState
+from snapguard._model.step_state import StepState
+
+# What this machine can tell of a process.
+Sighting = Literal["alive", "gone", "out of sight"]
+
+
+def is_worth_asking(step: StepState) -> bool:
+    """A lingering body will report for itself."""
+    return step.status == "dirty" and not step.lingering
+
+
+def takes_evidence(before: StepState, now: StepState, *, applied: bool, is_at_work: bool) -> bool:
+    """`before` is the step as it stood before the look, which its body may have outlasted."""
+    may_act_yet = is_at_work or before.may_still_apply or now.may_still_apply
+    return now.status == "dirty" and (applied or not may_act_yet)
+
+
+def takes_verdict(step: StepState) -> bool:
+    return step.status == "dirty" or (step.status == "running" and step.is_outside)
+
+
+def may_be_withdrawn(step: StepState) -> bool:
+    return step.status == "running" or (step.status == "dirty" and step.cause == "unreported")
+
+
+def never_started(state: RunState, executor: ExecutorId, begun: Collection[int]) -> list[StepState]:
+    """An intent can land although its append failed. `begun` are those that the executor knows."""
+    return [s for s in state.running() if s.began.number not in begun and s.executor == executor]
+
+
+def has_moved_on(earlier: Outsider, now: Outsider, sighting: Sighting) -> bool:
+    """Whether this outsider's going on shows that the earlier one's calls are over."""
+    if sighting == "gone":
+        return True
+    if earlier.session == now.session:
+        return earlier.agent == now.agent
+    return earlier.process == now.process
+
+
+def is_retried_by(step: StepState, call: Request, asked_at: float, sighting: Sighting) -> bool:
+    """Whether an announcement repeats a call that is over. One begun since `asked_at` is parallel."""
+    earlier, now = step.executor, call.ticket
+    assert isinstance(earlier, Ticket) and now is not None
+    if (earlier.call_id, earlier.outsider.session) == (now.call_id, now.outsider.session):
+        return False
+    if step.started_at >= asked_at or set(step.began.identity).isdisjoint(call.identity):
+        return False
+    # A warning costs less than a repeat, so an outsider out of sight is not taken to be alive.
+    return sighting == "out of sight" or has_moved_on(earlier.outsider, now.outsider, sighting)
