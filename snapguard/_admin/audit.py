@@ -6,14 +6,14 @@ from typing import NamedTuple
 import msgspec
 
 from snapguard._journal.chain import Chain, Payload
+from snapguard._journal.formats import read_head
 from snapguard._journal.seal import START, Sealer, Unsealable
 from snapguard._model import records as r
 from snapguard._model.errors import CorruptStore
-from snapguard._model.state import RunState
+from snapguard._model.fold import Fold
 from snapguard._stores.protocol import Row, RunLog, Tip
 
 _LARGEST_PAGE, _PAGE_BYTES = 128, 1 << 20
-_decode_head = msgspec.msgpack.Decoder(r.Head).decode
 _decode_payload = msgspec.msgpack.Decoder(Payload).decode
 _decode_intent = msgspec.msgpack.Decoder(r.Intent).decode
 _decode_outcome = msgspec.msgpack.Decoder(r.Outcome | None).decode
@@ -34,11 +34,11 @@ class Opened(NamedTuple):
 
 
 class Audit:
-    """After damage it goes on authenticating, but no longer follows references."""
+    """Checks rows in order. After damage it still authenticates, but follows no references."""
 
     def __init__(self, sealer: Sealer) -> None:
         self.tip = START
-        self.state = RunState()
+        self.state = Fold()
         self._sealer = sealer
         self._whole = True
 
@@ -63,7 +63,7 @@ class Audit:
 
     def _open(self, row: Row, previous_tag: bytes) -> Opened:
         sealer = self._sealer
-        head = _decode_head(sealer.open_head(row.seq, previous_tag, row.tag, row.head))
+        head = read_head(sealer, row.seq, previous_tag, row.tag, row.head)
         if not head.has_payload:
             if row.payload != b"":
                 raise Unsealable("it has a body that was not sealed with it")
@@ -86,7 +86,7 @@ class Audit:
         if memory in opened.blobs:
             parts = _decode_snapshot(opened.blobs[memory]).fields.values()
             wanted += [part[0] for part in parts if isinstance(part, tuple)]
-        if any(digest is not None and digest not in self.state.blobs for digest in wanted):
+        if any(digest is not None and not self.state.seq_of_blob(digest) for digest in wanted):
             raise Damage(seq, "a value that it refers to is missing")
 
 

@@ -15,19 +15,19 @@ from snapguard._admin import output
 from snapguard._admin.audit import Opened, values_of, verified
 from snapguard._admin.scrub import Scrubber
 from snapguard._admin.survey import Progress
-from snapguard._engine.outside import Holder, Ticket
 from snapguard._journal import fixture_format as f
 from snapguard._journal.journal import Journal
 from snapguard._journal.seal import Sealer
 from snapguard._model import records as r
 from snapguard._model.errors import LimitExceeded
+from snapguard._model.executors import Outsider, Ticket
 from snapguard._values import tree as t
 from snapguard._values.canonical import canonical
 
 log = logging.getLogger("snapguard")
 S = TypeVar("S", bound=msgspec.Struct)
 # A real one names a session, a host and a process.
-_BLANK_TICKET = msgspec.json.encode(Ticket("", Holder("", "", f.NOBODY))).decode()
+_BLANK_TICKET = Ticket("", Outsider("", "", f.NOBODY)).stored()
 _TEXT_FIELDS = {"error", "last_error", "note", "reason", "hint", "template", "error_message"}
 
 
@@ -153,7 +153,7 @@ class _Writer:
             record = self._began(record, detail)
         memory = getattr(record, "memory", None)
         return f.Record(
-            type(record).__name__,
+            f.kind_name(type(record)),
             opened.head.at,
             f.fields_of(self._redacted(record)),
             self._texts(self._detail(detail)) if detail else None,
@@ -194,7 +194,7 @@ class _Writer:
         stored = {name: self._content(value) or b"\xc0" for name, value in intent.args.items()}
         safe = {name: self._scrubber.value(name, content) for name, content in stored.items()}
         echoes = any(t.pack(safe[name]) != content for name, content in stored.items())
-        had = echoes or any("credential" in (value.lost or "") for value in intent.args.values())
+        had = echoes or any(value.was_redacted for value in intent.args.values())
         # An argument that was too large to keep may have had one, unless nothing says so.
         unknown = any(value.digest for value in intent.args.values())
         hide = had or (unknown and len(began.identity) > 1)

@@ -122,7 +122,7 @@ def _rewrap(journals: JournalStore, run_id: str) -> bool:
             data_key, first = keyring.unwrap(run_id, header), keyring.keys[0]
             if header.key_id == first.id:
                 return False
-            if log.swap_header(header, first.wrap(run_id, data_key)):
+            if log.swap_header(header, first.wrap(run_id, data_key, header.format)):
                 return True
     raise StoreUnavailable(f"The key of run {run_id!r} keeps changing. Rotate again.")
 

@@ -56,9 +56,13 @@ def write(
     cipher = _cipher(keyring.unwrap(journal.run_id, header))
     parts = (id_bytes(journal.run_id), header.key_id.encode(), header.wrapped_key)
     preamble = MAGIC + _SIZES.pack(VERSION, header.format, *map(len, parts)) + b"".join(parts)
-    # Another export of this run differs only after its id, where a rotation shows.
-    same_run = preamble[: len(MAGIC) + _SIZES.size + len(parts[0])]
-    with output.writing(path, lambda opening: opening.startswith(same_run)) as file:
+    # Another export of this run differs only in its format, and after its id.
+    lengths = slice(len(MAGIC) + 2, len(MAGIC) + _SIZES.size + len(parts[0]))
+
+    def is_same_run(opening: bytes) -> bool:
+        return opening.startswith(MAGIC) and opening[lengths] == preamble[lengths]
+
+    with output.writing(path, is_same_run) as file:
         file.write(preamble + bytes(_SEALED_MANIFEST))
         for row, *_ in verified(journal):
             file.writelines((_FRAME.pack(len(row.head), len(row.payload), row.tag), *row[2:]))
@@ -70,12 +74,13 @@ def write(
 
 
 class Reader:
-    """Making one authenticates everything but the records."""
+    """Reads an export. Making one authenticates everything but the records."""
 
     def __init__(self, file: BinaryIO, path: Path, keyring: Keyring) -> None:
         self._file, self._path = file, path
         self._size = os.fstat(file.fileno()).st_size
         preamble, self.run_id, header = self._preamble()
+        self.format = header.format
         try:
             self.data_key = keyring.unwrap(self.run_id, header)
             manifest = decrypt(_cipher(self.data_key), self._take(_SEALED_MANIFEST), preamble)

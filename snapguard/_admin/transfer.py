@@ -74,7 +74,7 @@ def import_run(
                 lost = encode(r.Lost(maybe_alive=True))
                 yield reader.sealer.seal(reader.end, lost.head_bytes, lost.payload_bytes)
 
-        header = keyring.keys[0].wrap(run_id, reader.data_key)
+        header = keyring.keys[0].wrap(run_id, reader.data_key, reader.format)
         if not journals.backend.create(run_id, header, rows(), state.updated_at, revive=revive):
             raise _exists(journals, run_id)
     if manifest.was_live:

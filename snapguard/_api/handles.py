@@ -57,7 +57,7 @@ class RunView:
     def steps(self) -> list[Step]:
         journal = self._journal
         return journal.read(
-            lambda state: [StoredStep(journal, state.step(n)) for n in sorted(state.steps)]
+            lambda state: [StoredStep(journal, step) for step in state.steps()]
         )
 
     def step(self, n: int) -> Step:
@@ -68,7 +68,7 @@ class RunView:
         """The steps that may or may not have happened."""
         journal = self._journal
         return journal.read(
-            lambda state: [StoredStep(journal, state.dirty[n]) for n in [s.number for s in state.dirty()]]
+            lambda state: [StoredStep(journal, step) for step in state.dirty()]
         )
 
     def briefing(self, max_chars: int = 4000) -> str:

@@ -100,7 +100,7 @@ def reconcile_command(run: str, app: tuple[str, ...], store: str | None, as_json
         def look(state: RunState) -> tuple[list[StepRow], list[tuple[StepRow, str]]]:
             return [step_row(journal, state, state.step(n)) for n in numbers], [
                 (step_row(journal, state, step), _why_dirty(journal, StoredStep(journal, step)))
-                for _, step in sorted(state.dirty.items())
+                for step in state.dirty()
             ]
 
         settled, dirty = journal.read(look)

@@ -2,15 +2,16 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 from snapguard._journal import probes
+from snapguard._journal.formats import read_head
 from snapguard._journal.seal import LARGEST_RECORD, START, Sealer, Unsealable
 from snapguard._model import records as r
 from snapguard._model.errors import CorruptStore, LimitExceeded
-from snapguard._model.state import RunState
+from snapguard._model.fold import Fold
 from snapguard._os import signals
 from snapguard._stores.protocol import Row, RunLog, Tip
 
@@ -27,12 +28,13 @@ class Payload(msgspec.Struct, array_like=True):
 
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode_head = msgspec.msgpack.Decoder(r.Head).decode
 _decode_payload = msgspec.msgpack.Decoder(Payload).decode
 _DETAILS: dict[type, Any] = {k: msgspec.msgpack.Decoder(k).decode for k in (r.Intent, r.Outcome)}
 
 
-class Encoded(NamedTuple):
+class Encoded(msgspec.Struct, gc=False):
+    """A record that is ready to be sealed."""
+
     head: r.Head
     head_bytes: bytes
     payload_bytes: bytes
@@ -54,17 +56,20 @@ def encode(
 
 
 class Chain:
-    """Only the lazy loaders (`detail`, `blob`) may be called from several threads."""
+    """Reads and appends one run's records, and keeps their fold.
+
+    Only the lazy loaders (`detail`, `blob`) may be called from several threads.
+    """
 
     def __init__(self, run_id: str, log: RunLog, sealer: Sealer, where: str) -> None:
         self.run_id = run_id
         self.log = log
         self.sealer = sealer
         self.where = where
-        self.state = RunState()
+        self.state = Fold()
         self.tip = START
         self.fallback: Chain | None = None  # holds the blobs of records copied into a replay
-        self._tags = bytearray()  # of every head, so that a body from another history is refused
+        self._tags = bytearray()  # of every head, to refuse a payload from another history
         self._trusted = True  # false while the state may not be the fold of the rows up to `tip`
         self._assumed: r.Lost | None = None
         self._nearby: dict[int, Row] = {}
@@ -81,16 +86,15 @@ class Chain:
         return Tip(seq, tag) if seq else START
 
     def heads(self, after: Tip, end: int) -> Iterator[tuple[int, bytes, r.Head]]:
-        """Position, tag and authenticated head of each record past `after`, up to `end`."""
+        """Seq, tag and authenticated head of each record past `after`, up to `end`."""
         expected, previous = after.seq + 1, after.tag
-        open_head = self.sealer.open_head
         while expected <= end:
             page = self.log.heads(expected - 1, min(_PAGE, end - expected + 1))
             for seq, tag, sealed in page or [(0, b"", b"")]:
                 if seq != expected:
                     raise self.damaged(expected, "it is missing")
                 try:
-                    head = _decode_head(open_head(seq, previous, tag, sealed))
+                    head = read_head(self.sealer, seq, previous, tag, sealed)
                 except (Unsealable, msgspec.DecodeError) as error:
                     raise self.damaged(seq, error) from None
                 yield seq, tag, head
@@ -112,7 +116,7 @@ class Chain:
                 if self._assumed is not None and head.record != self._assumed:
                     self._trusted = False
                     break
-                self._fold(seq, tag, head)
+                self._fold(Tip(seq, tag), head)
         if not self._trusted:
             self._refold(end.seq)
         return True
@@ -120,21 +124,21 @@ class Chain:
     def _refold(self, end: int) -> None:
         fresh = Chain(self.run_id, self.log, self.sealer, self.where)
         for seq, tag, head in self.heads(START, end):
-            fresh._fold(seq, tag, head)
+            fresh._fold(Tip(seq, tag), head)
         self._tags, self.state, self.tip = fresh._tags, fresh.state, fresh.tip
         self._trusted, self._assumed = True, None
 
-    def _fold(self, seq: int, tag: bytes, head: r.Head) -> None:
+    def _fold(self, tip: Tip, head: r.Head) -> None:
         self._trusted = False
         if self._assumed is not None:
             self._assumed = None
-            self.state.events.pop()
-        self._tags += tag
+            self.state.forget_assumed_loss()
+        self._tags += tip.tag
         try:
-            self.state.apply(seq, head)
+            self.state.apply(tip.seq, head)
         except KeyError:
-            raise self.damaged(seq, "it refers to something that is not there") from None
-        self.tip = Tip(seq, tag)
+            raise self.damaged(tip.seq, "it refers to something that is not there") from None
+        self.tip = tip
         self._trusted = True
 
     def assume(self, lost: r.Lost | None) -> None:
@@ -151,10 +155,12 @@ class Chain:
         """Commit and fold. False if someone else wrote first."""
         if self._assumed is not None:
             records = [encode(self._assumed), *records]
-        rows, tip = [], self.tip
+        rows, tips = [], [self.tip]
         for encoded in records:
-            rows.append(row := self.sealer.seal(tip, encoded.head_bytes, encoded.payload_bytes))
-            tip = Tip(row.seq, row.tag)
+            row = self.sealer.seal(tips[-1], encoded.head_bytes, encoded.payload_bytes)
+            rows.append(row)
+            tips.append(Tip(row.seq, row.tag))
+        tip = tips[-1]
         for probe in probes.installed:
             probe.before_write(self.run_id, [encoded.head.record for encoded in records])
         if not self.log.append(rows, self.tip, records[-1].head.at):
@@ -164,8 +170,10 @@ class Chain:
                 return False
         for probe in probes.installed:
             probe.after_write(self.run_id, [encoded.head.record for encoded in records])
-        for row, encoded in zip(rows, records, strict=True):
-            self._fold(row.seq, row.tag, encoded.head)
+        for tip, encoded in zip(tips[1:], records, strict=True):
+            self._fold(tip, encoded.head)
+        if type(last := encoded.head.record) is r.Upgraded:  # which has a commit to itself
+            self.sealer.use_format(last.format, after=tip.seq)
         return True
 
     def payload(self, seq: int, row: Row | None = None) -> Payload:
@@ -200,13 +208,8 @@ class Chain:
             raise self.damaged(seq, error) from None
         return detail
 
-    def detail_at_hand(self, seq: int, kind: type[D]) -> D | None:
-        """None, unless its row has been read ahead."""
-        row = self._nearby.get(seq)
-        return row and self.detail(seq, kind, self.payload(seq, row))
-
     def blob(self, digest: bytes) -> bytes:
-        seq = self.state.blobs.get(digest)
+        seq = self.state.seq_of_blob(digest)
         if seq is None and self.fallback is not None:
             return self.fallback.blob(digest)
         for content in self.payload(seq).blobs if seq else ():
@@ -215,10 +218,9 @@ class Chain:
         raise self.damaged(seq or self.tip.seq, "a value that it refers to is missing")
 
     def verify_latest(self, count: int = 64) -> None:
-        """Authenticate the newest bodies too: they are the ones that a crash was near."""
+        """Authenticate the newest payloads too: they are the ones that a crash was near."""
         first = max(1, self.tip.seq - count + 1)
-        before = bytes(self._tags[(first - 2) * _TAG : (first - 1) * _TAG]) if first > 1 else None
-        for seq, _, head in self.heads(Tip(first - 1, before or START.tag), self.tip.seq):
+        for seq, _, head in self.heads(self.tip_at(first - 1), self.tip.seq):
             if head.has_payload:
                 self.payload(seq)
             elif self._row(seq).payload:

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from snapguard._journal import fixture_format as f
+from snapguard._journal import formats
 from snapguard._journal.jobs import Draft
 from snapguard._journal.journal import Journal
 from snapguard._journal.journal_store import check_run_id
@@ -16,7 +17,7 @@ from snapguard._model import records as r
 from snapguard._model.errors import CorruptStore, LimitExceeded, NewerFormat, UsageError
 from snapguard._os.reading import reading
 from snapguard._stores.memory import MemoryLog
-from snapguard._stores.protocol import FORMAT, Header
+from snapguard._stores.protocol import Header
 from snapguard._values import tree
 from snapguard._values.show import shown
 
@@ -30,7 +31,7 @@ def open_fixture(path: str | os.PathLike[str]) -> Journal:
     try:
         fixture = msgspec.convert(document, f.Fixture)
         sealer = Sealer(check_run_id(fixture.run_id), os.urandom(32), fixture.identity_key)
-        log = MemoryLog(Header(FORMAT, "", b""), START)
+        log = MemoryLog(Header(1, "", b""), START)
         journal = Journal(fixture.run_id, log, sealer, f"the fixture {path}", settings)
         builder = _Builder(fixture, journal)
         for seq, record in enumerate(fixture.records, 1):
@@ -82,6 +83,8 @@ class _Builder:
         self._blobs = {}
         memory = None if given.snapshot is None else self._snapshot(given.snapshot)
         record = f.record_from(given.kind, given.fields, memory)
+        if isinstance(record, r.Upgraded):
+            formats.check(self._journal.run_id, record.format)
         draft = Draft(self._journal.state)
         draft.add(record, self._detail(record, given.detail or f.Detail()), self._blobs, given.at)
         self._journal.append(draft.records)
@@ -89,8 +92,8 @@ class _Builder:
     def _detail(self, record: r.Record, detail: f.Detail) -> r.Intent | r.Outcome | None:
         if isinstance(record, r.Began):
             # Whoever walks up from a step must come to an end.
-            steps, earlier = self._journal.state.steps, (record.parent, record.retry_of)
-            if record.number in steps or any(n is not None and n not in steps for n in earlier):
+            find, earlier = self._journal.state.find, (record.parent, record.retry_of)
+            if find(record.number) or any(n is not None and not find(n) for n in earlier):
                 raise ValueError(f"step {record.number} is out of order")
             args = {name: self._value(kept) for name, kept in detail.args.items()}
             return r.Intent(args, detail.hint, detail.template, None, detail.keep_result)

@@ -20,7 +20,14 @@ _TAGS_IN_ORDER = (
     "$decimal $uuid $path $date $time $datetime $timedelta $enum $object $url $opaque"
 )
 _TAG_NAMES = _TAGS_IN_ORDER.split()
-_RECORDS: dict[str, Any] = {kind.__name__: kind for kind in get_args(r.Record)}
+
+
+def kind_name(kind: type) -> str:
+    """A kind of record keeps the name that it first had in a fixture."""
+    return "Met" if kind is r.StoppedACall else kind.__name__
+
+
+_RECORDS: dict[str, Any] = {kind_name(kind): kind for kind in get_args(r.Record)}
 NOBODY = Owner("", "fixture", 0)
 _LEFT_OUT = ("memory", "owner", "allow_paths")
 

@@ -1,7 +1,7 @@
 """A unit of work on a journal: look at the state, and maybe add records."""
 
 from collections.abc import Callable, Collection, Hashable, Mapping
-from typing import Generic, TypeVar, cast
+from typing import Generic, TypeVar
 
 from snapguard._journal.chain import Encoded, encode
 from snapguard._model import records as r
@@ -30,8 +30,8 @@ class Draft:
         at: float | None = None,
     ) -> None:
         if blobs:
-            known, drafted = self.state.blobs, self._blobs
-            blobs = {k: v for k, v in blobs.items() if k not in known and k not in drafted}
+            stored, drafted = self.state.seq_of_blob, self._blobs
+            blobs = {k: v for k, v in blobs.items() if not (k in drafted or stored(k))}
         self.records.append(encode(record, detail, blobs, at))
         self._blobs.update(blobs or ())
         if type(record) is r.Began:
@@ -39,8 +39,10 @@ class Draft:
 
 
 class Job(Generic[T]):
-    """`build` runs again whenever another writer got in first, so it must have no side effects,
-    and it must not raise once it has added a record.
+    """One look at a run's state, and the records to add in view of it.
+
+    `build` runs again whenever another writer got in first, so it must have no side effects, and it
+    must not raise once it has added a record.
 
     Jobs whose `keys` are disjoint share a commit; one without keys gets a commit of its own. An
     `owed` job reports what has already happened: if the store fails, its waiter is told, and it
@@ -75,4 +77,4 @@ class Job(Generic[T]):
     def result(self) -> T:
         if self.error is not None:
             raise self.error
-        return cast(T, self.value)
+        return self.value  # type: ignore[return-value]

@@ -29,6 +29,11 @@ _Built = tuple[Any, BaseException | None]
 
 
 class Journal(Chain):
+    """The way to read and change a run. Each job sees the latest state, which holds still for it.
+
+    Whichever thread waits for a job commits the ones before it too, so they share a sync.
+    """
+
     def __init__(
         self,
         run_id: str,
@@ -55,7 +60,7 @@ class Journal(Chain):
         self._busy = False
         self._pumping = False
         self._behind = True
-        self._published: Summary | None = None
+        self._published: tuple[int, int, bool] | None = None
 
     def command(self, name: str, *arguments: object, flags: str = "") -> str:
         """A command about this run, ready to paste."""
@@ -68,15 +73,6 @@ class Journal(Chain):
     def read(self, look: Callable[[RunState], T]) -> T:
         """Call `look` with the current state, which holds still meanwhile."""
         return self.transact(lambda draft: look(draft.state))
-
-    def glance(self, look: Callable[[RunState], T]) -> T | None:
-        """Like `read`, without asking the store. None if the state is in doubt or changing."""
-        if not self._leading.acquire(blocking=False):
-            return None
-        try:
-            return None if self._busy or self._behind or self._queue else look(self.state)
-        finally:
-            self._leading.release()
 
     def transact(self, build: Callable[[Draft], T]) -> T:
         return self.run(Job(build))
@@ -228,10 +224,10 @@ class Journal(Chain):
         if not self.append(draft.records):
             return False
         state = self.state
-        summary = Summary(state.dirty_count, state.ledger.counts["blocked"], state.owner is not None)
+        summary = (state.dirty_count, state.ledger.counts["blocked"], state.owner is not None)
         if summary != self._published:
             with suppress(SnapguardError):
-                self.log.publish(summary)
+                self.log.publish(Summary(*summary))
                 self._published = summary
         return True
 

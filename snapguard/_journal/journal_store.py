@@ -35,6 +35,8 @@ def check_run_id(run_id: Any) -> str:
 
 
 class JournalStore:
+    """Finds a store, and makes and opens the journals of its runs."""
+
     def __init__(
         self,
         location: str | os.PathLike[str] | None = None,

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from snapguard._journal import formats
 from snapguard._journal.seal import Unsealable, decrypt, encrypt, subkey
 from snapguard._journal.settings import decode_text
-from snapguard._model.errors import CorruptStore, KeyUnavailable, NewerFormat
+from snapguard._model.errors import CorruptStore, KeyUnavailable
 from snapguard._os import files
-from snapguard._stores.protocol import FORMAT, Header, id_bytes
+from snapguard._stores.protocol import Header, id_bytes
 
 log = logging.getLogger("snapguard")
 _HOW_TO_SUPPLY = "Put the key in SNAPGUARD_KEY, or name its file in SNAPGUARD_KEY_FILE."
@@ -26,6 +27,8 @@ def new_key() -> str:
 
 
 class MasterKey:
+    """Wraps and unwraps the data keys of runs."""
+
     def __init__(self, text: str | bytes, source: str) -> None:
         text = text.decode("latin-1") if isinstance(text, bytes) else text
         if not isinstance(text, str) or not re.fullmatch(r"[\w+/-]{43}=?", text.strip(), re.ASCII):
@@ -38,29 +41,27 @@ class MasterKey:
         self.id = subkey(secret, b"key id")[:6].hex()
         self._cipher = AESGCM(subkey(secret, b"wrap"))
 
-    def wrap(self, run_id: str, data_key: bytes) -> Header:
-        return Header(FORMAT, self.id, encrypt(self._cipher, data_key, _binding(run_id)))
+    def wrap(self, run_id: str, data_key: bytes, format: int = 1) -> Header:
+        return Header(format, self.id, encrypt(self._cipher, data_key, _binding(run_id, format)))
 
     def unwrap(self, run_id: str, header: Header) -> bytes:
-        return decrypt(self._cipher, header.wrapped_key, _binding(run_id))
+        return decrypt(self._cipher, header.wrapped_key, _binding(run_id, header.format))
 
 
-def _binding(run_id: str) -> bytes:
-    return bytes([FORMAT]) + id_bytes(run_id)
+def _binding(run_id: str, format: int) -> bytes:
+    return bytes([max(format, 0)]) + id_bytes(run_id)
 
 
 class Keyring(NamedTuple):
+    """The master keys at hand, and where they came from."""
+
     keys: list[MasterKey]  # the first one wraps
     source: str
     managed_file: Path | None = None  # set if snapguard made the file and may change it
 
     def unwrap(self, run_id: str, header: Header) -> bytes:
         """The run's data key."""
-        if header.format > FORMAT:
-            raise NewerFormat(
-                f"Run {run_id!r} has format version {header.format}, which is newer than the "
-                f"version {FORMAT} that this release reads. Upgrade snapguard."
-            )
+        formats.check(run_id, header.format)
         for key in self.keys:
             try:
                 data_key = key.unwrap(run_id, header)
@@ -68,7 +69,7 @@ class Keyring(NamedTuple):
                 if key.id != header.key_id:
                     continue
             else:
-                if (header.format, header.key_id) == (FORMAT, key.id):
+                if header.key_id == key.id:
                     return data_key
             raise CorruptStore(
                 f"Run {run_id!r} is damaged: its header was altered or belongs to another run. "

@@ -6,23 +6,10 @@ import threading
 import msgspec
 
 from snapguard._model.errors import UsageError
-from snapguard._model.step_state import StepState
+from snapguard._model.rules.replay import ReplaySpec
 
 VARIABLE = "SNAPGUARD_REPLAY"
 _changing = threading.Lock()
-
-
-class ReplaySpec(msgspec.Struct, frozen=True):
-    run_id: str
-    from_step: int
-    live: tuple[int | str, ...] = ()
-    allow_effects: bool = False
-    store: str | None = None
-    fixture: str | None = None
-
-    def is_live(self, step: StepState) -> bool:
-        is_chosen = step.number in self.live or step.began.tool in self.live
-        return is_chosen and step.number >= self.from_step
 
 
 def specs() -> list[ReplaySpec]:

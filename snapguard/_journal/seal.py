@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.hmac import HMAC
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from snapguard._stores.protocol import FORMAT, Row, Tip, id_bytes
+from snapguard._stores.protocol import Row, Tip, id_bytes
 
 START = Tip(0, bytes(16))
 LARGEST_RECORD = 1 << 30
@@ -45,11 +45,16 @@ def decrypt(cipher: AESGCM, sealed: bytes, bound_to: bytes) -> bytes:
 
 
 class Sealer:
-    """`identity_key` is given only for a fixture, which matches calls as its original did."""
+    """Seals and opens one run's records, and makes its keyed hashes.
+
+    `identity_key` is given only for a fixture, which matches calls as its original did.
+    """
 
     def __init__(self, run_id: str, data_key: bytes, identity_key: bytes | None = None) -> None:
         self.identity_key = identity_key or subkey(data_key, b"identity")
+        self.run_id = run_id
         self._run = id_bytes(run_id)
+        self._formats = [(0, 1)]  # each with the seq after which it holds, the latest first
         self._cipher = AESGCM(subkey(data_key, b"seal"))
         self._content = HMAC(subkey(data_key, b"content"), SHA256())
         self._identity = HMAC(self.identity_key, SHA256())
@@ -61,11 +66,17 @@ class Sealer:
     def identify(self, call: bytes) -> bytes:
         return _keyed_hash(self._identity, call)
 
+    def use_format(self, format: int, *, after: int) -> None:
+        self._formats = sorted({*self._formats, (after, format)}, reverse=True)
+
     def _place(self, part: bytes, seq: int, tag: bytes) -> bytes:
-        return _PLACE.pack(part, FORMAT, seq) + tag + self._run
+        after, format = self._formats[0]
+        if seq <= after:
+            format = next((format for after, format in self._formats if seq > after), 1)
+        return _PLACE.pack(part, format, seq) + tag + self._run
 
     def seal(self, after: Tip, head: bytes, payload: bytes) -> Row:
-        """A head is bound to its predecessor's tag, and a body to its own head's."""
+        """A head is bound to its predecessor's tag, and a payload to its own head's."""
         seq = after.seq + 1
         sealed = encrypt(self._cipher, _compress(head), self._place(b"h", seq, after.tag))
         tag = sealed[-_TAG:]

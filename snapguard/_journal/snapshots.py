@@ -226,7 +226,7 @@ def read(
         try:
             snapshot = _decode(blob(digest))
         except msgspec.DecodeError as error:
-            raise chain.damaged(chain.state.blobs.get(digest, 0), error) from None
+            raise chain.damaged(chain.state.seq_of_blob(digest) or 0, error) from None
         fields = {k: v if isinstance(v, bytes) else blob(v[0]) for k, v in snapshot.fields.items()}
         stored = Stored(snapshot.schema_version, snapshot.class_name, fields)
     if next_tool is not None:

@@ -24,14 +24,14 @@ def moment(at: float) -> datetime:
 
 
 def step_state(state: RunState, number: Any, run_id: str) -> StepState:
-    if type(number) is not int or number not in state.steps:
+    if type(number) is not int or not state.find(number):
         span = f"steps 1 to {state.last_step}" if state.last_step else "no steps"
         raise UsageError(f"There is no step {number!r} in run {run_id!r}, which has {span}.")
     return state.step(number)
 
 
 class StoredStep(Step):
-    """A step as it stood when this was made. Make one only while the state holds still."""
+    """A recorded step as it stood when this was made. Make one only while the state holds still."""
 
     def __init__(self, chain: Chain, progress: StepState) -> None:
         began = progress.began
@@ -153,7 +153,7 @@ def stored_tree(chain: Chain, value: r.Value) -> tree.Tree:
 def restore(chain: Chain, value: r.Value, what: str) -> Any:
     """The exact value, or a `Missing` that says why not."""
     if value.lost is not None:
-        label = REDACTED if "credential" in value.lost else "<not kept>"
+        label = REDACTED if value.was_redacted else "<not kept>"
         return Missing(f"{what} was not kept: {value.lost}.", label)
     try:
         return load(_content(chain, value))

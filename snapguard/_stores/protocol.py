@@ -11,7 +11,6 @@ from typing import NamedTuple, Protocol
 from snapguard._model.errors import RunPruned
 from snapguard._model.owner import Owner
 
-FORMAT = 1
 
 
 class Tip(NamedTuple):

@@ -120,7 +120,7 @@ class Pages:
                 "effects": [step_row(journal, state, step) for step in shown],
                 "paging": paging,
                 "loses_memory": _memory_belongs_to_no_step(state),
-                "unsettled": sum(n >= number for n in (*state.dirty, *state.running)),
+                "unsettled": sum(s.number >= number for s in (*state.dirty(), *state.running())),
             }
 
         context, detail = journal.read(look), step_detail(journal, number)
@@ -195,9 +195,9 @@ class Pages:
 
 
 def _stamps(journal: Journal, state: RunState, only: int | None = None) -> Context:
-    numbers = sorted(state.dirty)[:_ENTRIES] if only is None else state.dirty.keys() & {only}
+    steps = [step for step in state.dirty() if only in (None, step.number)][:_ENTRIES]
     return {
-        "step_stamps": {n: stamps.of_step(journal, state.dirty[n]) for n in numbers},
+        "step_stamps": {step.number: stamps.of_step(journal, step) for step in steps},
         "memory_stamp": stamps.of_memory(journal, state),
     }
 

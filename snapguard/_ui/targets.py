@@ -34,7 +34,7 @@ def target_rows(
     def look(state: RunState) -> tuple[list[TargetRow], Paging]:
         ledger = state.ledger
         found = ledger.in_bucket(bucket)
-        total, is_exact = ledger.counts[bucket] if bucket else len(ledger.targets), True
+        total, is_exact = ledger.counts[bucket] if bucket else len(ledger), True
         if wanted:
             # A match inside a credential would give it away, letter by letter.
             near = (one for one in found if wanted in one.given.target.casefold())

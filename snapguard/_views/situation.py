@@ -95,7 +95,7 @@ class Changed(Struct):
 
 def changed(journal: Journal, changes: Changes) -> Changed:
     def look(state: RunState) -> tuple[list[StoredStep], Changed]:
-        steps = [state.step(n) for n in sorted(changes.steps, reverse=True) if n in state.steps]
+        steps = list(filter(None, map(state.find, sorted(changes.steps, reverse=True))))
         names = [*filter(None, (step.began.target for step in steps)), *changes.targets]
         known = state.ledger
         targets = [known[name] for name in dict.fromkeys(names) if name in known]

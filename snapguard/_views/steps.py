@@ -120,8 +120,8 @@ def _redacted(text: str | None) -> str | None:
 
 def _depth(state: RunState, step: StepState) -> int:
     depth = 0
-    while step.began.parent in state.steps:
-        step, depth = state.step(step.began.parent), depth + 1
+    while parent := state.find(step.began.parent):
+        step, depth = parent, depth + 1
     return depth
 
 

@@ -67,7 +67,7 @@ def timeline(
                 for one in found[start : None if limit is None else start + limit]
             ],
             dirty=[
-                step_row(journal, state, state.dirty[n]) for n in sorted(state.dirty)[:MOST_DIRTY]
+                step_row(journal, state, step) for step in state.dirty()[:MOST_DIRTY]
             ],
         )
 

@@ -130,7 +130,7 @@ class Trial:
 
     def _truth(self, doubt: _Doubt) -> tuple[bool, Any] | None:
         """Whether the step was applied and its result, if the sweep saw enough to know."""
-        if doubt.step.began.ticket is not None:
+        if doubt.step.is_outside:
             return None
         note = body_note(self._folder, doubt.run_id, doubt.step.number)
         if not note.exists():

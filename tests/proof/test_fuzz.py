@@ -134,7 +134,7 @@ def read_all(journal, rows):
     again.verify_latest()
     for step in steps:
         step.preload()
-    for target in again.state.ledger.targets.values():
+    for target in again.state.ledger.in_bucket(None):
         target.entry()
     text = timeline_text(again)
     list(verified(again))

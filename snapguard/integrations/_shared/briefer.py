@@ -94,10 +94,9 @@ def next_briefing(journal: Journal, history: History, max_chars: int) -> str | N
 
 def _present(journal: Journal) -> tuple[_Mark, dict[str, str]]:
     def look(state: RunState) -> _Mark:
-        owned = (n for n, step in state.running.items() if step.began.ticket is None)
-        crashes = sum(isinstance(event.record, r.Lost) for event in state.events())
+        owned = (step.number for step in state.running() if not step.is_outside)
         first_open = min(owned, default=state.last_step + 1)
-        return _Mark(journal.tip.seq, state.memory, first_open, crashes)
+        return _Mark(journal.tip.seq, state.memory, first_open, state.crashes)
 
     mark = journal.read(look)
     files = changed_files(snapshots.read(journal, mark.memory))
@@ -152,8 +151,7 @@ def _changes(journal: Journal, then: _Mark, now: _Mark, calls: list[ModelCall]) 
 
     def look(state: RunState) -> tuple[list[r.Record], list[StoredStep]]:
         heads = journal.heads(journal.tip_at(then.position), now.position)
-        numbers = range(then.first_open_step, state.last_step + 1)
-        recent = [StoredStep(journal, state.step(n)) for n in numbers if n in state.steps]
+        recent = [StoredStep(journal, step) for step in state.steps(then.first_open_step)]
         return [head.record for _, _, head in heads], recent
 
     records, recent = journal.read(look)
