@@ -16,8 +16,9 @@ import time
 
 import snapguard
 from snapguard._engine import outside
-from snapguard._engine.bodies import Ending
+from snapguard._engine.endings import Ending
 from snapguard._journal.keys import new_key
+from snapguard._model.executors import Outsider, Ticket
 from snapguard._os import processes
 from snapguard._tools.call import Call
 from snapguard._tools.policy import Policy
@@ -34,10 +35,10 @@ def fill(steps: int) -> None:
     store = snapguard.connect()
     journal = store._journals.journal(SESSION, create=True)
     tool = Tool(Policy(store._journals.settings).rule("Bash").options)
-    holder = outside.Holder(SESSION, "", processes.describe(os.getpid()))
+    outsider = Outsider(SESSION, "", processes.describe(os.getpid()))
     for number in range(steps):
         call = Call(journal, tool, Bound({"command": f"pytest tests/test_{number}.py"}))
-        ticket = outside.Ticket(f"toolu_{number:024}", holder)
+        ticket = Ticket(f"toolu_{number:024}", outsider)
         outside.begin(call, ticket, time.time())
         outside.report(call, ticket, Ending(RESPONSE))
     journal.log.close()

@@ -8,14 +8,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from snapguard._api.entering import RunBlock, StoreLike, journals_of
+from snapguard._api.entering import Nearby, RunBlock, StoreLike, journals_of
 from snapguard._api.guard import MARK
-from snapguard._engine import context
 from snapguard._engine.session import Session
 from snapguard._journal.journal import Journal
-from snapguard._journal.replay_specs import ReplaySpec
 from snapguard._model import records as r
 from snapguard._model.errors import RunNotFound, UsageError
+from snapguard._model.rules.replay import ReplaySpec
 from snapguard._replay import sessions
 
 log = logging.getLogger("snapguard")
@@ -44,7 +43,7 @@ class ReplayBlock(RunBlock):
         super().__init__()
         self._where = (source, store, spec)
 
-    def begin(self, near: list[context.Frame], given_up: threading.Event) -> tuple[Session, bool]:
+    def begin(self, near: Nearby, given_up: threading.Event) -> tuple[Session, bool]:
         spec, original = locate(*self._where)
         session = sessions.open_replay(spec, original)
         for notice in sessions.never_live(original.state, spec):

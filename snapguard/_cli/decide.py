@@ -123,7 +123,7 @@ def reconcile_command(run: str, app: tuple[str, ...], store: str | None, as_json
 def _why_dirty(journal: Journal, step: StoredStep) -> str:
     if step.progress.lingering:
         return "its body is still running"
-    tool = settling.tool_for(journal, step)
+    tool = settling.tool_for(journal, step.progress)
     if tool is None and defined_tools(step.tool):
         return "several loaded tools have its name, so asking one would be a guess"
     if tool is None:

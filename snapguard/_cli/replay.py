@@ -15,6 +15,7 @@ from snapguard._api.replay import locate
 from snapguard._cli.common import Failure, open_store, say, store_option
 from snapguard._journal import replay_specs
 from snapguard._model.errors import RunNotFound
+from snapguard._model.rules.replay import ReplaySpec
 from snapguard._replay import sessions
 
 
@@ -48,9 +49,7 @@ def replay_command(
     it is not found and 126 if it cannot be started.
     """
     try:
-        spec, original = locate(
-            run, store, replay_specs.ReplaySpec("", from_step, (), allow_effects)
-        )
+        spec, original = locate(run, store, ReplaySpec("", from_step, (), allow_effects))
     except RunNotFound:
         open_store(store)  # says so, if it is the store that is missing
         raise

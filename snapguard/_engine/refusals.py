@@ -35,9 +35,8 @@ def refusal(journal: Journal, call: Request, refuse: Refuse) -> errors.Snapguard
             "forever. Give the inner call other arguments or its own run.scope(label)."
         )
     assert call.target is not None
-    if refuse.why == "unknown target":
-        return unknown_target(journal, call.target)
-    entry = journal.state.ledger[call.target].entry()
+    if (entry := refuse.entry) is None:
+        return journal.read(lambda state: unknown_target(journal, call.target or ""))
     target = f"Target {quoted(entry.target)}"
     if refuse.why == "blocked":
         error = f" Its last error was {quoted(entry.last_error)}." if entry.last_error else ""
@@ -55,7 +54,9 @@ def refusal(journal: Journal, call: Request, refuse: Refuse) -> errors.Snapguard
     if refuse.why == "reached":
         message = f"{target} needs no position {call.position}, so nothing was done. {standing}"
         taken = f" {describe(step)} took that position." if step else ""
-        return errors.AlreadyDone(message + taken, step)
+        done = errors.AlreadyDone(message + taken, step)
+        done._is_a_match = False
+        return done
     return errors.OutOfOrder(
         f"{target} cannot go to position {call.position}, so nothing was done. {standing}"
     )

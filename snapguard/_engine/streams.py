@@ -28,6 +28,8 @@ _PROVIDERS = {
 
 
 class StreamBlock(NamedTuple):
+    """One `with` block in a generator."""
+
     value: Any
     frame: FrameType
     around: "StreamBlock | None"  # the one that it was entered in
@@ -60,34 +62,55 @@ def generator_around(frame: FrameType | None) -> FrameType | None:
         driver: FrameType | None = frame
         while driver is not None and driver.f_code.co_flags & _GENERATOR:
             driver = driver.f_back
-        if driver is frame:
-            if frame.f_code.co_name not in _ENTERING:
-                return None
-            frame = frame.f_back
-        elif driver is None:
-            return frame
+        if driver is not None and driver.f_code.co_name in _ENTERING:
+            frame = driver.f_back
+        elif driver is frame or (driver is not None and _is_setting_up(driver)):
+            return None
         else:
-            package = str(driver.f_globals.get("__name__")).partition(".")[0]
-            if package in _PROVIDERS or driver.f_code.co_name == "_run_tests_and_fixtures":
-                return None
-            if package != "contextlib":
-                return frame
-            frame = driver
+            # Only asyncio lets each task be told where it was made.
+            is_async = frame.f_code.co_flags & inspect.CO_ASYNC_GENERATOR
+            return None if is_async and _running_loop() is None else frame
     return None
+
+
+def _is_setting_up(driver: FrameType) -> bool:
+    package = str(driver.f_globals.get("__name__")).partition(".")[0]
+    names = {frame.f_code.co_name for frame in (driver, driver.f_back) if frame}
+    return package in _PROVIDERS or bool(names & {"call_fixture_func", "_run_tests_and_fixtures"})
+
+
+def _running_loop() -> Any:
+    return (asyncio := sys.modules.get("asyncio")) and asyncio._get_running_loop()
 
 
 def enter(frame: FrameType, value: Any, *, is_alone: bool) -> StreamBlock:
     block = StreamBlock(value, frame, on_stack(), is_alone)
     open_blocks.setdefault(frame, []).append(block)
     task = None
-    if (asyncio := sys.modules.get("asyncio")) and (loop := asyncio._get_running_loop()):
-        task = asyncio.current_task()
+    if loop := _running_loop():
+        task = sys.modules["asyncio"].current_task()
         if type(factory := loop.get_task_factory()) is not _TaskFactory:
             loop.set_task_factory(_TaskFactory(factory))
-    entered = (*entered_here(), block)
-    inherited = earlier.inherited if (earlier := origin.get()) else None
-    origin.set(_Origin(threading.get_ident(), task and task.get_coro(), entered, inherited))
+    _note(block, task and task.get_coro())
+    for caller in _stack(frame):
+        if caller.f_code.co_qualname == "WorkerThread.run" and "future" in caller.f_locals:
+            future = caller.f_locals["future"]
+            future.get_loop().call_soon_threadsafe(_note_for_waiters, block, future)
     return block
+
+
+def _note(block: StreamBlock, coroutine: Any) -> None:
+    inherited = earlier.inherited if (earlier := origin.get()) else None
+    origin.set(_Origin(threading.get_ident(), coroutine, (*entered_here(), block), inherited))
+
+
+def _note_for_waiters(block: StreamBlock, future: Any) -> None:
+    """anyio's pool, which Starlette uses, runs each item in a new copy of its reader's context.
+
+    The future's callbacks are the only way to that context.
+    """
+    for _, reader in getattr(future, "_callbacks", None) or ():
+        reader.run(_note, block, None)
 
 
 def leave(block: StreamBlock) -> None:
@@ -114,22 +137,22 @@ def current() -> StreamBlock | None:
         return block
     if start.thread == threading.get_ident() or not open_blocks:
         return start.inherited
-    stack = list(_stack(sys._current_frames().get(start.thread)))
     if start.coroutine is None:
-        return _sole_block(stack) or start.inherited
+        return _sole_block() or start.inherited
+    stack = list(_stack(sys._current_frames().get(start.thread)))
     # The task that sent work to this thread has either begun to wait for it, or is about to.
     awaiting = _awaiting(start.coroutine)
     is_running = any(frame in stack for frame in awaiting)
     return _innermost(stack if is_running else awaiting) or start.inherited
 
 
-def _sole_block(stack: list[FrameType]) -> StreamBlock | None:
+def _sole_block() -> StreamBlock | None:
     """A thread may work on while its generator is between items, or be the consumer's."""
     entered = entered_here()
     if not entered:
         return None
     last = entered[-1]
-    if all(map(last.is_inside, entered)) and (last.frame in stack or last.is_alone):
+    if all(map(last.is_inside, entered)) and (last.frame.f_back or last.is_alone):
         return last
     raise NoActiveRun(
         "This thread may belong to a generator that holds a run or scope open, or to the code "

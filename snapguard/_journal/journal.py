@@ -201,7 +201,7 @@ class Journal(Chain):
     def _try(self, jobs: list[Job[Any]], *, fresh: bool) -> list[_Built] | None:
         """None if the jobs saw a state that turned out to be old."""
         draft = Draft(self.state)
-        if self.repair is not None:
+        if self.repair is not None and fresh:  # only a read can show what a failed append left
             self.repair(draft)
             if draft.records:
                 self._write(draft)
@@ -236,7 +236,7 @@ class Journal(Chain):
         if changed:
             self._published = None
         while self.owner is None and (self.state.owner is not None or self._assumed is not None):
-            alive = self.log.holder() is not None
+            alive = self.log.lease.holder() is not None
             # The owner may have left in good order between the two looks.
             if alive or not self.catch_up():
                 self.assume(None if alive else self._assumed or self.loss())

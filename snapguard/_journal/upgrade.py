@@ -24,7 +24,7 @@ def require_format(journal: Journal, keyring: Keyring, needed: int) -> None:
     """
     assert needed <= formats.NEWEST
     if journal.read(lambda state: state.format) >= needed:
-        return
+        return None
     if journal.refuse_writes is not None:
         raise journal.refuse_writes
     if journal.owner is not None:

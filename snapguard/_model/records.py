@@ -1,8 +1,8 @@
 """What a journal holds. This is the stored format: tags and field order never change, and a new
 field goes last, with a default.
 
-A record's head is read whenever the run is opened. Its payload, which holds its detail and blobs, is
-read on demand.
+A record's head is read whenever the run is opened. Its payload, which holds its detail and blobs,
+is read on demand.
 """
 
 from typing import Annotated, Literal
@@ -98,7 +98,9 @@ class Ended(_Stored, tag=9):
         return "unreported" if self.error == _UNREPORTED else self.cause
 
     def in_format_1(self) -> "Ended":
-        return replace(self, cause="error", error=_UNREPORTED) if self.cause == "unreported" else self
+        return (
+            replace(self, cause="error", error=_UNREPORTED) if self.cause == "unreported" else self
+        )
 
 
 class Settled(_Stored, tag=10):

@@ -31,9 +31,7 @@ def diverged(original: Journal, call: Call, served: Collection[int], first: int)
         f"{printable(call.tool.name)} with {one_line(mine, 300)}."
     )
     # The steps that have not been replayed yet are the likeliest to be meant.
-    steps = sorted(
-        original.state.steps(), key=lambda s: s.number < first or s.number in served
-    )
+    steps = sorted(original.state.steps(), key=lambda s: s.number < first or s.number in served)
     same_tool = [step for step in steps if step.began.tool == call.tool.name][:_MOST_COMPARED]
     if not same_tool:
         coming = (

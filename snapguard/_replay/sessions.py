@@ -4,23 +4,20 @@ import os
 import threading
 from collections.abc import Iterator
 
-from snapguard._api.run import Run
 from snapguard._engine.opening import Terms
 from snapguard._engine.session import Session, open_sessions
 from snapguard._journal import replay_specs, snapshots
 from snapguard._journal.journal import Journal
 from snapguard._journal.journal_store import JournalStore
-from snapguard._journal.replay_specs import ReplaySpec
-from snapguard._journal.seal import START
 from snapguard._model import records as r
 from snapguard._model.errors import ReplayDiverged, UsageError
 from snapguard._model.memory import Memory
+from snapguard._model.rules import replay as rules
+from snapguard._model.rules.replay import ReplaySpec
 from snapguard._model.state import RunState
-from snapguard._model.step_state import StepState
 from snapguard._os import processes
 from snapguard._replay import divergence
 from snapguard._stores.memory import MemoryLog
-from snapguard._stores.protocol import Tip
 
 opened: list[tuple[ReplaySpec, Session]] = []
 _inherited: list[Session] = []  # opened because a parent process said so, and never left
@@ -52,8 +49,7 @@ def check(state: RunState, spec: ReplaySpec) -> None:
             f"{spec.from_step!r}."
         )
     for chosen in spec.live:
-        steps = [s for s in state.steps() if chosen in (s.number, s.began.tool)]
-        if not steps:
+        if not (steps := rules.named_live(state, chosen)):
             raise UsageError(f"live names {chosen!r}, which is no step or tool of this run.")
         risky = [s for s in steps if s.number >= spec.from_step and not s.began.harmless]
         if risky and not spec.allow_effects:
@@ -62,17 +58,9 @@ def check(state: RunState, spec: ReplaySpec) -> None:
 
 def never_live(state: RunState, spec: ReplaySpec) -> Iterator[str]:
     """Why a choice in `live` will run no body, so that nobody waits at its breakpoint."""
-
-    def replayed_caller(step: StepState) -> StepState | None:
-        while caller := state.steps.get(step.began.parent or 0):
-            if caller.number >= spec.from_step and not spec.is_live(caller):
-                return caller
-            step = caller
-        return None
-
     for chosen in spec.live:
-        named = (s for s in state.steps() if chosen in (s.number, s.began.tool))
-        callers = [replayed_caller(step) for step in named if step.number >= spec.from_step]
+        named = (s for s in rules.named_live(state, chosen) if s.number >= spec.from_step)
+        callers = [rules.served_caller(state, spec, step) for step in named]
         if not callers:
             yield f"{chosen!r} will not run live: it comes before step {spec.from_step}."
         elif all(callers) and (caller := callers[0]):
@@ -83,14 +71,11 @@ def never_live(state: RunState, spec: ReplaySpec) -> Iterator[str]:
 
 
 def open_replay(spec: ReplaySpec, original: Journal) -> Session:
-    from snapguard._replay.answers import Replayer
+    from snapguard._replay.answers import ReplaySession
 
     original.read(lambda state: check(state, spec))
-    first = original.state.steps.get(spec.from_step)
-    cut = original.tip
-    if first is not None:
-        *_, (position, tag, _) = original.heads(START, first.intent_record - 1)
-        cut = Tip(position, tag)
+    first = original.state.find(spec.from_step)
+    cut = original.tip if first is None else original.tip_at(first.intent_record - 1)
     log = MemoryLog(original.log.header(), cut, original.log)
     where = f"a replay of {original.where}"
     copy = Journal(
@@ -98,20 +83,13 @@ def open_replay(spec: ReplaySpec, original: Journal) -> Session:
     )
     copy.fallback = original
     copy.owner = owner = processes.new_owner()
-    log.acquire(owner)
-    copy.catch_up()
-    replayer = Replayer(original, copy, spec)
+    log.lease.acquire(owner)
     copy.transact(lambda draft: draft.add(r.Entered(owner)))
     state = copy.state
     if first is not None:
         state.memory, state.memory_tool = first.began.memory, first.began.tool
     memory = snapshots.as_any(snapshots.read(copy, state.memory, state.memory_tool))
-
-    session = Session(None, copy, owner, memory)
-    session.replayer, session.resumed, session.classless = replayer, True, True
-    session.callers = {}
-    session.run = Run(session)
-    return session
+    return ReplaySession(original, copy, owner, memory, spec)
 
 
 def register(spec: ReplaySpec, session: Session) -> None:
@@ -133,7 +111,7 @@ def to_join(terms: Terms, near: list[Session]) -> Session | None:
     """The replay that an entry must join instead of the real run, if any."""
     # A forked child opens a replay of its own.
     sessions = [session for session in near if session.journal.pid == os.getpid()]
-    around = [session for session in sessions if session.replayer is not None]
+    around = [session for session in sessions if session.past is not session.journal]
     with _lock:
         ours = [spec for spec, _ in opened]
         theirs = [spec for spec in replay_specs.specs() if spec not in ours]
@@ -159,7 +137,8 @@ def take_class(session: Session, terms: Terms) -> Session:
     """A session opened without a memory class takes the one that a joining program names."""
     cls, snapshotter, journal = terms.memory_class, session.snapshotter, session.journal
     if session.classless and cls is not Memory and type(snapshotter.memory) is not cls:
-        digest, blobs = snapshotter.capture()[1:]
+        capture = snapshotter.capture()
+        digest, blobs = capture.digest, capture.blobs
         if digest is None:
             snapshotter.point_at(terms.starting_memory())
         else:

@@ -69,6 +69,9 @@ def _warn_of_factory(tool: str, field: str) -> None:
 
 
 class Call:
+    """One call of a tool, frozen before its body can change anything: what the rules are asked,
+    and what its intent stores."""
+
     def __init__(
         self,
         journal: Journal,
@@ -76,11 +79,14 @@ class Call:
         bound: Bound,
         scope: tuple[str, ...] = (),
         ancestors: tuple[int, ...] = (),
+        undoes: tuple[int, ...] = (),
     ) -> None:
         self.journal = journal
         self.tool = tool
         self.bound = bound
-        self.undoes: tuple[int, ...] = ()
+        self.undoes = undoes
+        self.beside: object = None  # the run and scope of a generator that waits between items
+        self._stored: tuple[Intent, dict[bytes, bytes]] | None = None
         self._depth = journal.settings.nesting_limit
         self._scope = scope
         self._place_parts: dict[str, bytes] = {}
@@ -117,7 +123,9 @@ class Call:
         if tool.traits or tool.receiver or tool.instance is not None or self._holds_objects:
             identity += self._take_traits()
         self.request = Request(
+            tool.name,
             identity,
+            self.digest,
             options.repeat,
             options.idempotent,
             target,
@@ -125,7 +133,10 @@ class Call:
             ancestors,
             options.warn_once,
         )
-        self.paths = [path for name in options.writes for path in self._paths(name)]
+        self.paths: list[Any] = []
+        for name in options.writes:
+            self.paths += self._paths(name)
+        self.has_secrets = bool(self.secrets)
 
     def _take(self, name: str, value: Any) -> None:
         is_secret = self.tool.names(self.tool.redacted, name) or is_credential(name[-100:])
@@ -164,6 +175,8 @@ class Call:
         lean = self._thinned(thinner) if self.has_optional_fields else ()
         found |= {f"default {label}": value for label, value in thinner.defaults.items()}
         found |= {f"filled {label}": canonical(made) for label, made in thinner.filled.items()}
+        if thinner.given:  # which is all that tells two partial updates apart
+            found["given the choice of fields"] = canonical(sorted(thinner.given))
         self.traits = self.traits | {k: self.short_digest(v) for k, v in found.items()}
         for label in thinner.unsure:
             _warn_of_factory(tool.name, label)
@@ -319,9 +332,12 @@ class Call:
                 changed.append(name)
         return changed
 
-    @functools.cached_property
     def stored(self) -> tuple[Intent, dict[bytes, bytes]]:
         """The intent and its blobs."""
+        self._stored = self._stored or self._store()
+        return self._stored
+
+    def _store(self) -> tuple[Intent, dict[bytes, bytes]]:
         blobs: dict[bytes, bytes] = {}
         echoes = Echoes(self.secrets)
         args = {k: v.store(self.journal, echoes, blobs) for k, v in self.arguments.items()}

@@ -19,9 +19,15 @@ _NAME_THEM = (
     "If they are two tools, give each its own name=. If they are one, give it both its present "
     "name as name= and a key=."
 )
+LENT = (
+    "a generator that holds a run or a scope was waiting between items",
+    "Such a block does not cover the code that reads the generator. Put the `with` in that code.",
+)
 
 
 class Doubt(NamedTuple):
+    """A way in which a call differs from the step that it matches."""
+
     difference: str
     advice: str | None = _SAY_WHICH  # None if it deserves only a warning
 
@@ -45,10 +51,12 @@ def _doubts(
     is_finished = step.status == "done"
     if earlier is not None and call.outside_key is not None:
         # A retry is often made on an instance that was built anew from the same values.
-        is_rebuilt = not is_finished and call.shows_its_instance
+        is_rebuilt = not is_finished and call.shows_its_instance and _is_alike(call, earlier)
         mine = callers.caller_of(call, made_it=False)
         if difference := earlier.differs_from(mine, is_rebuilt=is_rebuilt):
             yield Doubt(difference)
+    if earlier is not None and call.beside and earlier.beside not in (None, call.beside):
+        yield Doubt(*LENT)
     if arguments_differ(step, call):
         if call.has_blank_key:
             yield Doubt("its key is empty and its other arguments differ", "Give the key a value.")
@@ -61,15 +69,24 @@ def _doubts(
             yield Doubt(f"not all of {name!r} was recorded")
     elif intent.traits != call.traits:
         for name in sorted(intent.traits.keys() | call.traits.keys()):
-            if intent.traits.get(name) != call.traits.get(name):
-                yield from _about_trait(call, name, intent.traits.get(name), is_finished)
+            # Within a process the instance itself is known, and its numbers may be counters.
+            is_a_counter = earlier is not None and name.startswith("number ")
+            if intent.traits.get(name) != call.traits.get(name) and not is_a_counter:
+                is_strict = not is_finished or earlier is not None
+                yield from _about_trait(call, name, intent.traits.get(name), is_strict)
     if is_finished and earlier is not None and arguments_differ(step, call):
         for name, digest in earlier.traits.items():
             if name.startswith("filled ") and call.traits.get(name, digest) != digest:
                 yield Doubt(f"this process made or matched it with another {name[7:]}")
 
 
-def _about_trait(call: Call, name: str, was: bytes | None, is_finished: bool) -> Iterator[Doubt]:
+def _is_alike(call: Call, earlier: callers.Caller) -> bool:
+    return all(
+        earlier.traits.get(k) == v for k, v in call.traits.items() if k.startswith("number ")
+    )
+
+
+def _about_trait(call: Call, name: str, was: bytes | None, is_strict: bool) -> Iterator[Doubt]:
     kind, _, label = name.partition(" ")
     if kind == "type":
         if label in call.identifying:
@@ -88,11 +105,13 @@ def _about_trait(call: Call, name: str, was: bytes | None, is_finished: bool) ->
         yield Doubt("it was made through another function of the same name", _NAME_THEM)
     elif kind == "bound":
         yield Doubt(f"it was made through a partial with another {label}", _NAME_THEM)
+    elif kind == "given":
+        yield Doubt("other fields of a model were set")
     elif kind == "default":
         yield Doubt(f"the default of {label} has changed")
     elif kind == "closure" and _still_exists(call, name, was):
         yield Doubt(f"it was made through a closure with another {label!r}")
-    elif kind == "attribute" and not is_finished:
+    elif kind in ("text", "number") and is_strict:
         yield Doubt(f"it was made on an instance with another {label}")
     elif kind != "lambda":
         yield Doubt(f"{label} has another value", None)

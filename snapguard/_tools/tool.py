@@ -10,6 +10,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from snapguard._model.errors import UsageError
 from snapguard._tools import frameworks, traits
 from snapguard._tools.options import Options
@@ -22,7 +24,7 @@ _defined: dict[str, "weakref.WeakValueDictionary[int, Tool]"] = {}
 _serial = itertools.count()
 
 
-class Bound(NamedTuple):
+class Bound(Struct, frozen=True):
     """One call's arguments by name, defaults filled in and `**kwargs` spread out."""
 
     values: dict[str, Any]
@@ -41,7 +43,7 @@ class Home(NamedTuple):
 
 
 class Tool:
-    """Without a function, it describes a tool whose arguments arrive as a dict."""
+    """A guarded function with its options. With no function, its arguments arrive as a dict."""
 
     def __init__(self, options: Options, function: Callable[..., Any] | None = None) -> None:
         name = options.name or getattr(function, "__qualname__", None)
@@ -217,7 +219,10 @@ class Tool:
 def layers(function: Any) -> list[Any]:
     """A callable, and each one that its decorators wrap."""
     found: list[Any] = []
-    found.append(inspect.unwrap(function, stop=found.append))
+    found.append(last := inspect.unwrap(function, stop=found.append))
+    # A decorator without `functools.wraps` shows only by taking any arguments.
+    if inspect.isfunction(last) and last.__code__.co_flags & inspect.CO_VARARGS:
+        found += filter(inspect.iscoroutinefunction, traits.cells(last).values())
     return found
 
 

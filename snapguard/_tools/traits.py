@@ -106,7 +106,7 @@ def of_instance(receiver: Any) -> tuple[Traits, bool]:
             if inspect.ismemberdescriptor(value):
                 value = getattr(receiver, attribute, None)
             if (spelling := _plain(value)) is not None:
-                found[f"attribute self.{name}"] = spelling
+                found[f"{'number' if isinstance(value, int) else 'text'} self.{name}"] = spelling
     is_whole = len(found) == len(names) if names else not getattr(receiver, "__dict__", None)
     return found, is_whole and not isinstance(receiver, type)
 

@@ -6,7 +6,8 @@ same call. So a call is also spelled without such fields.
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -18,7 +19,10 @@ from snapguard._values.encode import Encoder, Unstorable
 
 Shapes = Mapping[str, frozenset[str]]  # the fields that each class had, by its name
 _MADE = b"made by a factory"
-_EMPTY = {canonical([]), canonical({}), canonical([t.TAGS[t.SET]])}
+_EMPTY = {
+    kind: canonical(Encoder(2).encode(kind())) for kind in (list, tuple, dict, set, frozenset)
+}
+_NO_DEFAULT = ("_MISSING_TYPE", "NoDefaultType", "PydanticUndefinedType", "_Nothing")
 
 
 class Thinner:
@@ -27,6 +31,7 @@ class Thinner:
     def __init__(self, known: Mapping[tuple[str, str], type], shapes: Shapes | None = None) -> None:
         self.defaults: dict[str, bytes] = {}  # by "Class.field"
         self.filled: dict[str, list[t.Tree]] = {}  # what factories made
+        self.given: set[str] = set()  # a model's fields that were set to their defaults
         self.unsure: set[str] = set()  # may have been given, or made by a factory
         self._known = known
         self._shapes = shapes
@@ -46,23 +51,26 @@ class Thinner:
         return [*tree[:3], fields, tree[4]]
 
     def _was_not_given(self, tree: t.Tree, name: str, default: bytes, thinned: t.Tree) -> bool:
-        label, value = f"{tree[2]}.{name}", tree[3][name]
+        label, value, tag = f"{tree[2]}.{name}", tree[3][name], t.tag_of(tree[3][name])
+        is_model = classes.is_pydantic(self._known[tree[1], tree[2]])
+        is_given = is_model and name in tree[4]["set"]
+        is_unset = is_model and not is_given
+        # A container or a model may have been filled in since it was made.
+        is_scalar = type(value) not in (list, dict) or t.COUNTER < tag != t.OBJECT
         if default is not _MADE:
-            if is_default := canonical(value) == default:
-                self.defaults[label] = default
-            return is_default
-        # A container or a model may have been filled in since its factory made it.
-        tag = t.tag_of(value)
-        if tag == t.OBJECT:
-            return not thinned[3]
-        if type(value) in (list, dict) and tag <= t.COUNTER:
-            return canonical(value) in _EMPTY
-        if not classes.is_pydantic(self._known[tree[1], tree[2]]):
-            self.unsure.add(label)
-        elif name not in tree[4]["set"]:
+            # A model may have converted its default.
+            if canonical(value) != default and not (is_unset and is_scalar):
+                return False
+            self.defaults[label] = canonical(value)
+            self.given |= {label} if is_given else set()
+            return True
+        if is_scalar and is_unset:
             self.filled.setdefault(label, []).append(value)
             return True
-        return False
+        is_empty = not thinned[3] if tag == t.OBJECT else canonical(value) in _EMPTY.values()
+        if not is_empty and not is_given:
+            self.unsure.add(label)
+        return is_empty
 
 
 @functools.lru_cache(1024)
@@ -70,41 +78,32 @@ def defaults_of(cls: type | None) -> dict[str, bytes]:
     """Each optional field's default in canonical form. No factory is called."""
     found = {}
     for name, default, factory in _declared(cls):
-        try:
-            found[name] = _MADE if factory else canonical(Encoder(50, lenient=True).encode(default))
-        except Unstorable:
-            continue
+        if type(default).__name__ == "FieldInfo":  # in a pydantic dataclass
+            default, factory = default.default, default.default_factory
+        elif type(default).__name__ == "Factory":  # msgspec's, or attrs'
+            factory = default.factory
+        if callable(factory):
+            found[name] = next((empty for kind, empty in _EMPTY.items() if kind is factory), _MADE)
+        elif type(default).__name__ not in _NO_DEFAULT:
+            with suppress(Unstorable):
+                found[name] = canonical(Encoder(50, lenient=True).encode(default))
     return found
 
 
-def _declared(cls: Any) -> Iterator[tuple[str, Any, bool]]:
-    """The name and default of each optional field, and whether a factory makes it instead."""
-    if cls is None or classes.field_names(cls) is None:
-        return
+def _declared(cls: Any) -> Iterable[tuple[str, Any, Any]]:
+    """The name, default and factory of each field that may have one."""
+    if cls is None:
+        return ()
     if issubclass(cls, tuple):
-        yield from ((k, v, False) for k, v in getattr(cls, "_field_defaults", {}).items())
-    elif issubclass(cls, msgspec.Struct):
-        pairs = zip(
-            reversed(cls.__struct_fields__), reversed(cls.__struct_defaults__), strict=False
-        )
-        yield from ((k, v, _is_factory(v)) for k, v in pairs if v is not msgspec.NODEFAULT)
-    elif classes.is_pydantic(cls):
-        optional = ((k, v) for k, v in cls.model_fields.items() if not v.is_required())
-        yield from ((k, v.default, v.default_factory is not None) for k, v in optional)
-    elif dataclasses.is_dataclass(cls):
-        for field in dataclasses.fields(cls):
-            is_made = field.default_factory is not dataclasses.MISSING
-            if is_made or field.default is not dataclasses.MISSING:
-                yield field.name, field.default, is_made
-    else:
-        optional = (
-            (v.name, v.default) for v in cls.__attrs_attrs__ if repr(v.default) != "NOTHING"
-        )
-        yield from ((k, v, _is_factory(v)) for k, v in optional)
-
-
-def _is_factory(default: object) -> bool:
-    return type(default).__name__ == "Factory"
+        return ((k, v, None) for k, v in getattr(cls, "_field_defaults", {}).items())
+    if issubclass(cls, msgspec.Struct):
+        names, defaults = reversed(cls.__struct_fields__), reversed(cls.__struct_defaults__)
+        return ((k, v, None) for k, v in zip(names, defaults, strict=False))
+    if classes.is_pydantic(cls):
+        return ((k, v, None) for k, v in cls.model_fields.items())
+    if dataclasses.is_dataclass(cls):
+        return ((f.name, f.default, f.default_factory) for f in dataclasses.fields(cls))
+    return ((field.name, field.default, None) for field in cls.__attrs_attrs__)
 
 
 def shapes_in(tree: t.Tree) -> Iterator[tuple[str, frozenset[str]]]:

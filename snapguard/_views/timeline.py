@@ -66,9 +66,7 @@ def timeline(
                 else step_row(journal, state, one)
                 for one in found[start : None if limit is None else start + limit]
             ],
-            dirty=[
-                step_row(journal, state, step) for step in state.dirty()[:MOST_DIRTY]
-            ],
+            dirty=[step_row(journal, state, step) for step in state.dirty()[:MOST_DIRTY]],
         )
 
     return journal.read(look)

@@ -8,7 +8,7 @@ from freezegun import freeze_time
 
 import snapguard
 from snapguard._admin import retention
-from snapguard._engine import runner
+from snapguard._engine import session
 from snapguard._model import records as r
 from tests.admin.keeping import DIE_AT, command, make_run, run_ids, send, spoil
 from tests.support import KILLED, OTHER_KEY, effects, python, script
@@ -184,7 +184,7 @@ def test_a_disk_that_fills_during_a_long_run_is_announced_once(monkeypatch, capl
     store = snapguard.connect()
     with snapguard.run("r", store=store):
         monkeypatch.setattr(store._journals.backend, "free_space", lambda: 5 << 20)
-        for number in range(2 * runner._STEPS_BETWEEN_DISK_CHECKS):
+        for number in range(2 * session._STEPS_BETWEEN_DISK_CHECKS):
             send(number)
     assert caplog.text.count("has 5 MiB left") == 1
 

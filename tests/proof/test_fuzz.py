@@ -15,6 +15,7 @@ from snapguard._journal.journal import Journal
 from snapguard._journal.seal import START
 from snapguard._journal.stored import StoredStep
 from snapguard._model import records as r
+from snapguard._stores.memory import MemoryLease
 from snapguard._stores.protocol import Tip
 from snapguard._values import tree
 from snapguard._values.decode import Unrestorable, load
@@ -105,6 +106,7 @@ class Rows:
 
     def __init__(self, rows):
         self._rows = rows
+        self.lease = MemoryLease()
 
     def end(self):
         return Tip(*self._rows[-1][:2])
@@ -117,9 +119,6 @@ class Rows:
 
     def size(self):
         return sum(len(row.head) + len(row.payload) for row in self._rows)
-
-    def holder(self):
-        return None
 
 
 @pytest.fixture
@@ -146,7 +145,7 @@ def test_any_change_to_a_sealed_record_is_damage(journal):
     assert "undone" in read_all(journal, rows)
 
     @tries(200)
-    @given(st.integers(0, len(rows) - 1), st.sampled_from(["tag", "head", "body"]), st.data())
+    @given(st.integers(0, len(rows) - 1), st.sampled_from(["tag", "head", "payload"]), st.data())
     def check(index, part, data):
         content = getattr(rows[index], part)
         elsewhere = st.sampled_from([getattr(row, part) for row in rows])
@@ -161,19 +160,19 @@ def test_any_change_to_a_sealed_record_is_damage(journal):
 
 @pytest.fixture
 def plain(journal):
-    """The head and the body of each record, unsealed."""
+    """The head and the payload of each record, unsealed."""
     sealer, records, tag = journal.sealer, [], START.tag
     for row in journal.log.rows(1, journal.tip.seq):
-        body = row.payload and sealer.open_payload(row.seq, row.tag, row.payload)
-        records.append([sealer.open_head(row.seq, tag, row.tag, row.head), body])
+        payload = row.payload and sealer.open_payload(row.seq, row.tag, row.payload)
+        records.append([sealer.open_head(row.seq, tag, row.tag, row.head), payload])
         tag = row.tag
     return records
 
 
 def sealed(journal, records):
     rows = []
-    for head, body in records:
-        rows.append(journal.sealer.seal(Tip(*rows[-1][:2]) if rows else START, head, body))
+    for head, payload in records:
+        rows.append(journal.sealer.seal(Tip(*rows[-1][:2]) if rows else START, head, payload))
     return rows
 
 

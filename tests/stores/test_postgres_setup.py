@@ -239,10 +239,10 @@ def test_commits_are_synced_whatever_the_default(url, default, used):
         + watch.format("leases"),
     )
     log = new_log(backend)
-    log.acquire(processes.new_owner())
+    log.lease.acquire(processes.new_owner())
     log.append([row(2)], log.end(), 2.0)
     log.swap_header(HEADER, HEADER._replace(wrapped_key=b"other"))
-    log.release()
+    log.lease.release()
     log.replace_with_tombstone(log.end(), 3.0)
     backend.forget("run")
     assert sql(url, "SELECT setting FROM seen") == [(used,)] * 7
@@ -251,8 +251,8 @@ def test_commits_are_synced_whatever_the_default(url, default, used):
 def test_a_direct_connection_plans_an_append_once_and_on_the_indexes(url):
     log = new_log(backend := backend_at(url))
     sql(url, "ANALYZE")  # tables this small invite a scan
-    for position in range(2, 22):
-        assert log.append([row(position)], log.end(), 2.0)
+    for seq in range(2, 22):
+        assert log.append([row(seq)], log.end(), 2.0)
     ask = backend._server.ask
     [(planned, reused)] = ask(b"SELECT custom_plans, generic_plans FROM pg_prepared_statements")
     assert (planned, reused) == (5, 15)

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import enum
 import functools
 import itertools
 import typing
@@ -286,3 +287,56 @@ def test_a_dataclass_factory_is_warned_of_once(run, caplog):
     guard(lambda note: None, name="keyed", key="note.lines")(Note())
     assert len(caplog.messages) == 1
     assert "Note.serial has a default_factory" in caplog.text
+
+
+def test_added_fields_whose_defaults_are_converted_or_made():
+    class Priority(enum.Enum):
+        LOW = 1
+
+    config = pydantic.ConfigDict(validate_default=True, use_enum_values=True)
+    made = pydantic.Field(default_factory=list)
+    shipped = []
+    ship = guard(lambda order: shipped.append(order.id), name="ship")
+    for order in (
+        pydantic.create_model("Order", id=int),
+        pydantic.create_model("Order", __config__=config, id=int, rush=(Priority, Priority.LOW)),
+        pydantic.dataclasses.dataclass(
+            type("Order", (), {"__annotations__": {"id": int, "cc": list}, "cc": made})
+        ),
+    ):
+        with snapguard.run("r"):
+            ship(order(id=7))
+    assert shipped == [7]
+
+
+def test_partial_updates_that_clear_different_fields(run):
+    class Patch(pydantic.BaseModel):
+        assignee: str | None = None
+        due: str | None = None
+
+    update = guard(lambda patch: patch.model_dump(exclude_unset=True), name="update")
+    assert update(Patch(assignee=None)) == update(Patch(assignee=None)) == {"assignee": None}
+    with pytest.raises(AmbiguousCall, match="other fields"):
+        update(Patch(due=None))
+
+
+def test_an_instance_may_count_but_not_change_its_account(run):
+    class Mailer:
+        def __init__(self, account, failures):
+            self.account, self.failures = account, failures
+
+        @guard(idempotent=True)
+        def send(self):
+            self.failures -= 1
+            if self.failures >= 0:
+                raise ConnectionError
+
+    mailer = Mailer("north", 1)
+    with pytest.raises(ConnectionError):
+        mailer.send()
+    with pytest.raises(AmbiguousCall):
+        Mailer("north", 7).send()
+    mailer.send(), mailer.send()
+    mailer.account = "south"
+    with pytest.raises(AmbiguousCall, match=r"self\.account"):
+        mailer.send()

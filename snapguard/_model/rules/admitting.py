@@ -25,12 +25,12 @@ decides, so the order is the rule:
     Its position is not the target's next              Refuse "out of order"
     Otherwise                                          Start
 
-The steps in its way are its unfinished matches, or all the steps of its target. A dirty match may be
-retried if the tool is idempotent, or warns once and has done so, and nothing that it started is still
-at work. A call that starts keeps the idempotency key of the attempt that it continues.
+The steps in its way are its unfinished matches, or all the steps of its target. A dirty match may
+be retried if the tool is idempotent, or warns once and has done so, and nothing that it started is
+still at work. A call that starts keeps the idempotency key of the attempt that it continues.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -167,12 +167,27 @@ def after_the_fact(state: RunState, call: Request) -> Begun | Start | None:
 def announced(state: RunState, call: Request) -> StepState | None:
     """The step of the call's ticket: in the same session, or else one that was never reported."""
     assert call.ticket is not None
-    steps = [s for s in reversed(state.of_call_id(call.ticket.call_id)) if s.began.tool == call.tool]
+    steps = [
+        s for s in reversed(state.of_call_id(call.ticket.call_id)) if s.began.tool == call.tool
+    ]
     for step in steps:
         assert isinstance(step.executor, Ticket)
         if step.executor.outsider.session == call.ticket.outsider.session:
             return step
     return next((s for s in steps if s.status == "dirty" and s.cause == "unreported"), None)
+
+
+def is_endless(call: object, waits: Mapping[object, tuple[Collection[int], int]]) -> bool:
+    """Whether a call's wait can never end, since a step cannot finish while a call inside it waits.
+
+    `waits` has, for each waiting call, the steps that it is inside and the one that it waits for.
+    """
+    needed: set[int] = set()
+    more = {waits[call][1]}
+    while more:
+        needed |= more
+        more = {step for inside, step in waits.values() if needed.intersection(inside)} - needed
+    return not needed.isdisjoint(waits[call][0])
 
 
 def _start(

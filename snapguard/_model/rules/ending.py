@@ -1,7 +1,7 @@
 """Ending: given how a body ended, what its step becomes.
 
-A step is `done` or `not_applied` only on proof, and `dirty` whenever the effect is in doubt. A driver
-says how the body ended, and nothing more:
+A step is `done` or `not_applied` only on proof, and `dirty` whenever the effect is in doubt. A
+driver says how the body ended, and nothing more:
 
     The body                                         Its step      Cause
     returned                                         done

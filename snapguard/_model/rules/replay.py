@@ -1,8 +1,8 @@
 """Replay: which recorded step answers a call.
 
 A replay continues a copy of the run from just before its first step, so each call is first decided
-as it would be in that copy. Answering a call copies its step's records across, and each recorded step
-answers once. A step is *ahead* if it matches the call, is unserved, and had not ended by then.
+as it would be in that copy. Answering a call copies its step's records across, and each recorded
+step answers once. A step is *ahead* if it matches the call, is unserved, and had not ended by then.
 
     The copy would                    And                                The replay
     reuse, or refuse as done                                             does so

@@ -12,7 +12,8 @@ is cut short goes on where it stopped. Nothing is undone unless every step has a
     done, with no undo                                            in the way; keep if harmless
     an undo, or a call that an undo made                          none
 
-A harmless tool is idempotent and has `repeat="run"`. Attempts under one idempotency key are one effect.
+A harmless tool is idempotent and has `repeat="run"`. Attempts under one idempotency key are one
+effect.
 """
 
 from collections.abc import Callable, Collection, Iterator

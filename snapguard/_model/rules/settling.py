@@ -11,8 +11,8 @@ only if the body can no longer act, and only a person may vouch for that.
     its owner: it never started       running, with no call behind it       not_applied
     nobody, and its outsider moved on running                               dirty, as unreported
 
-Nothing notices when an outsider dies or drops a call. Its step runs until it is reported or settled,
-or until another announcement shows that the outsider has moved on.
+Nothing notices when an outsider dies or drops a call. Its step runs until it is reported or
+settled, or until another announcement shows that the outsider has moved on.
 """
 
 from collections.abc import Collection
@@ -61,7 +61,7 @@ def has_moved_on(earlier: Outsider, now: Outsider, sighting: Sighting) -> bool:
 
 
 def is_retried_by(step: StepState, call: Request, asked_at: float, sighting: Sighting) -> bool:
-    """Whether an announcement repeats a call that is over. One begun since `asked_at` is parallel."""
+    """Whether an announcement repeats a call that is over. A step after `asked_at` is parallel."""
     earlier, now = step.executor, call.ticket
     assert isinstance(earlier, Ticket) and now is not None
     if (earlier.call_id, earlier.outsider.session) == (now.call_id, now.outsider.session):

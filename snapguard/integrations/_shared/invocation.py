@@ -3,7 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from snapguard._api.guard import MARK
+from snapguard._engine import calls, context
+from snapguard._engine.bodies import Body
+from snapguard._engine.drivers import Driver
+from snapguard._engine.endings import Ending
 from snapguard._model.errors import UsageError
 from snapguard._tools.arguments import Argument
 from snapguard._tools.options import Options
@@ -17,6 +23,8 @@ STEPLESS = "__snapguard_stepless__"
 
 
 class Invocation(NamedTuple):
+    """A model's call of a tool, as a framework or a client hands it over."""
+
     name: str
     schema: Mapping[str, Any]  # the JSON Schema that the model was shown
     given: Mapping[str, Any]  # as the model wrote them, without injected objects
@@ -70,6 +78,17 @@ class Invocation(NamedTuple):
         wrapped = secrets_of([Argument(value, depth).wrapped for value in converted])
         return tool, Bound(values, secrets=(*wrapped, *missed_secrets(options, values, depth)))
 
+    async def perform(
+        self, rule: Rule, body: Body, driver: Driver, resumes: str | None = None
+    ) -> Ending:
+        """Guard the call in the current run. Raises a refusal."""
+        assert rule.options is not None
+        if rule.listed:
+            self._check_arguments()
+        place = context.here()
+        tool, bound = self.as_tool(rule.options, place.session.journal.settings.nesting_limit)
+        return await calls.perform(place, tool, replace(bound, resumes=resumes), body, driver)
+
     def check_policy(self, policy: Policy, rule: Rule) -> None:
         """A misspelt argument is the user's to put right, and the model cannot."""
         known = {*self._properties, *(self.validated or ())}
@@ -84,7 +103,7 @@ class Invocation(NamedTuple):
                 )
         policy.warn_of_arguments(rule, self.name, {*known, *self.given})
 
-    def check_arguments(self) -> None:
+    def _check_arguments(self) -> None:
         """A server reports bad arguments like any other error, which would leave a dirty step.
 
         Or it converts them, and then 4 and "4" would be two calls with one effect.
