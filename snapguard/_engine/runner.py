@@ -246,7 +246,8 @@ class Runner:
         options, step = self.call.tool.options, self.step.with_result(ending.result)
         verified, failure = options.verify is None, None
         try:
-            verified, failure = await settling.answer_of(options, "verify", step, driver)
+            if not verified:
+                verified, failure = await settling.answer_of(options, "verify", step, driver)
             kept = await settling.with_hint(kept, options, step, driver, self.call.secrets)
         except BaseException as interruption:
             if isinstance(interruption, errors.SimulatedCrash):
@@ -258,7 +259,7 @@ class Runner:
                 self._report_error("paused" if is_pause else "unverified", interruption, kept)
             self.journal.pump()
             raise
-        if verified or options.verify is None:
+        if verified:
             return self._report(_RETURNED, kept), ending
         why = "did not confirm it" if failure is None else f"raised {type(failure).__name__}"
         refusal = errors.NotVerified(
