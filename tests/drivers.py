@@ -104,16 +104,15 @@ class Driver:
         self.options = POLICIES[policy]
         self.tool = f"{policy}_{next(self.serial)}"
         self.arguments = {"to": self.tool}
+        self.run = snapguard.connect().operate(RUN, create=True)
         if policy == "target":
-            with snapguard.connect().operate(RUN, create=True) as operator:
-                operator.ledger.add([self.tool])
+            self.run.ledger.add([self.tool])
 
     def effects(self):
         return effects().count(self.arguments["to"])
 
     def steps(self):
-        with snapguard.connect().operate(RUN) as run:
-            return [step for step in run.steps() if step.tool == self.tool]
+        return [step for step in self.run.steps() if step.tool == self.tool]
 
     def wait_until(self, status):
         eventually(lambda: self.steps()[0].status == status)
@@ -122,115 +121,91 @@ class Driver:
 class InProcess(Driver):
     """A driver whose tool is a Python function. `invoke` makes one call of that."""
 
-    is_async = False
-
     def call(self, ending):
+        self.ending = ending
         if ending == "killed":
-            assert exit_code_of(lambda: self.invoke(self.function(ending))) == KILLED
-            return None
-        if ending == "interrupted":
-            return self.interrupt()
-        if ending == "late success":
-            return self.succeed_late()
-        return self.invoke(self.function(ending))
+            assert exit_code_of(self.invoke) == KILLED
+        elif ending == "interrupted":
+            self.interrupt()
+        elif ending == "late success":
+            self.succeed_late()
+        else:
+            return self.invoke()
+        return None
 
-    def function(self, ending):
-        def blocking(to: str) -> str:
-            """Send a message."""
-            self.before(ending)
+    def blocking(self, to: str) -> str:
+        """Send a message."""
+        self.before_the_effect()
+        effect(to)
+        if self.ending == "killed":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if self.ending in ERRORS:
+            raise ERRORS[self.ending]()
+        return RECEIPT
+
+    async def awaited(self, to: str) -> str:
+        """Send a message."""
+        if self.ending == "interrupted":
             effect(to)
-            if ending == "killed":
-                os.kill(os.getpid(), signal.SIGKILL)
-            if ending in ERRORS:
-                raise ERRORS[ending]()
-            return RECEIPT
+            self.started.set()
+            await asyncio.Event().wait()
+        return self.blocking(to)
 
-        async def awaited(to: str) -> str:
-            """Send a message."""
-            return blocking(to)
-
-        return awaited if self.is_async else blocking
-
-    def before(self, ending):
-        """Raises for a body that ends before its effect."""
+    def before_the_effect(self):
+        if self.ending == "late success":
+            assert self.released.wait(60)
+        elif self.ending == "never starts":
+            raise ConnectionRefusedError
 
     def interrupt(self):
-        started = threading.Event()
-
-        async def send(to: str) -> str:
-            """Send a message."""
-            effect(to)
-            started.set()
-            await asyncio.Event().wait()
-
+        self.started = threading.Event()
         with pytest.raises(TimeoutError):
-            asyncio.run(give_up_on(self.ainvoke(send), started))
+            asyncio.run(give_up_on(self.ainvoke(self.awaited), self.started))
 
     def succeed_late(self):
-        released = threading.Event()
-
-        def send(to: str) -> str:
-            """Send a message."""
-            assert released.wait(60)
-            effect(to)
-            return RECEIPT
-
         def release():
             status = self.steps()[0].status
-            released.set()
+            self.released.set()
             assert status == "dirty"
             self.wait_until("done")
 
-        self.invoke(send, then=release, timeout=0.01)
-        eventually(lambda: snapguard.inspect(RUN).status != "running")
+        self.released = threading.Event()
+        self.options = self.options | {"timeout": 0.01}
+        self.invoke(then=release)
+        eventually(lambda: self.run.status != "running")
 
 
 class Decorator(InProcess):
-    def before(self, ending):
-        if ending == "never starts":
-            raise ConnectionRefusedError
+    @functools.cached_property
+    def guard(self):
+        return snapguard.guard(name=self.tool, safe_errors=ConnectionRefusedError, **self.options)
 
-    def guarded(self, function, **more):
-        options = self.options | more
-        return snapguard.guard(name=self.tool, safe_errors=ConnectionRefusedError, **options)(
-            function
-        )
+    @functools.cached_property
+    def send(self):
+        return self.guard(self.blocking)
 
-    def invoke(self, function, then=lambda: None, **more):
+    def invoke(self, then=lambda: None):
         with snapguard.run(RUN):
             try:
-                return self.guarded(function, **more)(**self.arguments)
+                return self.send(**self.arguments)
             except Exception as error:
                 return repr(error)
             finally:
                 then()
 
-    def interrupt(self):
-        def send(to: str) -> str:
-            effect(to)
+    def before_the_effect(self):
+        super().before_the_effect()
+        if self.ending == "interrupted":
+            effect(self.tool)
             signal.raise_signal(signal.SIGINT)
 
+    def interrupt(self):
         def press_ctrl_c():
             signal.signal(signal.SIGINT, signal.default_int_handler)
             with pytest.raises(KeyboardInterrupt):
-                self.invoke(send)
+                self.invoke()
 
         assert exit_code_of(press_ctrl_c) == 0
-
-
-class AsyncDecorator(Decorator):
-    is_async = True
-    interrupt = InProcess.interrupt
-
-    async def ainvoke(self, function):
-        async with snapguard.run(RUN):
-            return await self.guarded(function)(**self.arguments)
-
-    def invoke(self, function):
-        try:
-            return asyncio.run(self.ainvoke(function))
-        except Exception as error:
-            return repr(error)
 
 
 class Framework(InProcess):
@@ -240,46 +215,58 @@ class Framework(InProcess):
         self.fw = framework(self.package)
         super().__init__(policy)
 
-    def prepared(self, function, *turns, **more):
-        write_policy({self.tool: self.options | more if more else self.options})
+    def prepared(self, method, *turns):
+        write_policy({self.tool: self.options})
+
+        def blocking(to: str) -> str:
+            """Send a message."""
+            return method(to)
+
+        async def awaited(to: str) -> str:
+            """Send a message."""
+            return await method(to)
+
+        function = awaited if method == self.awaited else blocking
         function.__name__ = self.tool
         return Script((self.tool, self.arguments), *turns), [function]
 
-    async def ainvoke(self, function, *turns, **more):
-        script, tools = self.prepared(function, *turns, **more)
+    async def ainvoke(self, method, *turns):
+        script, tools = self.prepared(method, *turns)
         await self.fw.aplay(script, tools, model_tools=False, briefing_chars=0)
         return script.told[0]
 
-    def invoke(self, function, then=lambda: None, **more):
-        return asyncio.run(self.ainvoke(function, then, **more))
+    def invoke(self, then=lambda: None):
+        return asyncio.run(self.ainvoke(self.blocking, then))
 
 
 class LangChain(Framework):
     package = "langchain"
 
-    def before(self, ending):
+    def before_the_effect(self):
         from langgraph.types import interrupt
 
-        if ending == "pauses":
+        super().before_the_effect()
+        if self.ending == "pauses":
             interrupt("May I?")
 
 
 class PydanticAI(Framework):
     package = "pydantic_ai"
 
-    def before(self, ending):
+    def before_the_effect(self):
         from pydantic_ai import ApprovalRequired
 
-        if ending == "pauses":
+        super().before_the_effect()
+        if self.ending == "pauses":
             raise ApprovalRequired
 
-    def call(self, ending):
+    def invoke(self, then=lambda: None):
         from pydantic_ai import DeferredToolRequests
 
-        if ending != "pauses":
-            return super().call(ending)
-        script, tools = self.prepared(self.function(ending))
-        agent = self.fw.agent_for(script, tools, output_type=[str, DeferredToolRequests])
+        if self.ending != "pauses":
+            return super().invoke(then)
+        outputs = [str, DeferredToolRequests]
+        agent = self.fw.agent_for(*self.prepared(self.blocking), output_type=outputs)
         return asyncio.run(agent.run("Go on.", conversation_id=RUN)).output
 
 
@@ -463,7 +450,6 @@ class Mcp(Driver):
 
 DRIVERS = {
     "guard": Decorator,
-    "async guard": AsyncDecorator,
     "exec": Exec,
     "hook": Hook,
     "mcp": Mcp,

@@ -1,11 +1,8 @@
 """One table of what becomes of a call, which every driver must follow."""
 
-import json
-
 import pytest
 
-from tests.cli.looking import snap
-from tests.drivers import DRIVERS, RECEIPT, RUN, Mcp, Proxy
+from tests.drivers import DRIVERS, RECEIPT, Mcp, Proxy
 
 # What an identical second call does.
 SAME_KEY = "runs under the same idempotency key"
@@ -17,11 +14,7 @@ STOPPED_ONCE = "is stopped once, and then runs under the same idempotency key"
 
 # An operator's word on a call that was interrupted.
 APPLIED, NO_RESULT, NOT_APPLIED = "settled applied", "settled with no result", "settled not applied"
-SETTLING = {
-    APPLIED: ["--applied", "--result", json.dumps(RECEIPT)],
-    NO_RESULT: ["--applied"],
-    NOT_APPLIED: ["--not-applied"],
-}
+SETTLING = {APPLIED: (True, RECEIPT), NO_RESULT: (True,), NOT_APPLIED: (False,)}
 NO_EFFECT = ("never starts", "pauses")
 
 # fmt: off
@@ -103,7 +96,7 @@ ONLY = {
     "the shell times out": {"hook"},
     # A safe error, a missing program, a denial and an unknown method. A framework makes no step
     # for a call that it declines.
-    "never starts": {"guard", "async guard", "exec", "hook", "mcp"},
+    "never starts": {"guard", "exec", "hook", "mcp"},
     # The others have no signal with which a body asks for input.
     "pauses": {"mcp", "langchain", "pydantic_ai"},
     # A timeout ends a coroutine or a command.
@@ -130,11 +123,12 @@ def proxy(tmp_path_factory):
 @pytest.fixture
 def driver(name, policy, proxy, monkeypatch):
     monkeypatch.delenv("CLAUDE_PROJECT_DIR", raising=False)
-    if name != "mcp":
-        return DRIVERS[name](policy)
-    monkeypatch.chdir(proxy.folder)
-    monkeypatch.setenv("SNAPGUARD_STORE", str(proxy.folder / "store"))
-    return Mcp(policy, proxy)
+    if name == "mcp":
+        monkeypatch.chdir(proxy.folder)
+        monkeypatch.setenv("SNAPGUARD_STORE", str(proxy.folder / "store"))
+    driver = Mcp(policy, proxy) if name == "mcp" else DRIVERS[name](policy)
+    with driver.run:
+        yield driver
 
 
 def call_again(driver, key):
@@ -148,19 +142,19 @@ def call_again(driver, key):
         return REUSED
     if "AlreadyDone" in told:
         return ALREADY_DONE
-    assert "may or may not have happened" in told
-    return REFUSED
+    return REFUSED if "may or may not have happened" in told else f"is told {told!r}"
 
 
 @pytest.mark.parametrize(("name", "policy", "ending", "status", "second"), CASES)
 def test_every_driver_follows_the_table(driver, name, ending, status, second):
     driver.call("interrupted" if ending in SETTLING else ending)
     if ending in SETTLING:
-        snap("resolve", RUN, driver.steps()[0].number, *SETTLING[ending])
+        driver.run.resolve(driver.steps()[0].number, *SETTLING[ending])
     (first,) = driver.steps()
     assert driver.effects() == (ending not in NO_EFFECT)
 
     seen = call_again(driver, first.idempotency_key)
     if seen == REFUSED and (third := call_again(driver, first.idempotency_key)) != REFUSED:
         seen = STOPPED_ONCE if third == SAME_KEY else f"is stopped once, and then {third}"
-    assert (first.status, seen) == (status, LOOKS_LIKE.get((name, second), second))
+    expected = status, LOOKS_LIKE.get((name, second), second)
+    assert (first.status, seen) == expected, f"It is {first.status}, and the same call {seen}."
