@@ -13,7 +13,6 @@ import os
 import signal
 import sys
 import threading
-from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -404,13 +403,12 @@ class Proxy:
         wire.ask("initialize")
         return wire
 
-    def kill(self):
+    def stop(self, number=signal.SIGTERM):
         if self._wire is not None:
-            self._process.kill()
+            os.kill(self._process.pid, number)
             self._process.join()
             self._wire.process.stdout.close()
-            with suppress(BrokenPipeError):
-                self._wire.process.stdin.close()
+            self._wire.process.stdin.close()
             self._wire = None
 
 
@@ -439,7 +437,7 @@ class Mcp(Driver):
         number = wire.begin("tools/call", **params, _meta=plan)
         assert wire.read()["params"]["data"] == "working"
         if ending == "killed":
-            return self.proxy.kill()
+            return self.proxy.stop(signal.SIGKILL)
         wire.write(method="notifications/cancelled", params={"requestId": number})
         eventually(lambda: self.steps()[0].status != "running")
         if ending == "late success":

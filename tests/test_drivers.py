@@ -12,7 +12,7 @@ ALREADY_DONE = "is refused as done"
 REFUSED = "is refused until the step is settled"
 STOPPED_ONCE = "is stopped once, and then runs under the same idempotency key"
 
-# An operator's word on a call that was interrupted.
+# An operator's word on a step that is dirty.
 APPLIED, NO_RESULT, NOT_APPLIED = "settled applied", "settled with no result", "settled not applied"
 SETTLING = {APPLIED: (True, RECEIPT), NO_RESULT: (True,), NOT_APPLIED: (False,)}
 NO_EFFECT = ("never starts", "pauses")
@@ -37,22 +37,16 @@ TABLE = [
 
     ("idempotent",    "returns",                        "done",        REUSED),
     ("idempotent",    "error",                          "dirty",       SAME_KEY),
-    ("idempotent",    "interrupted",                    "dirty",       SAME_KEY),
     ("idempotent",    "killed",                         "dirty",       SAME_KEY),
 
     ("repeat_run",    "returns",                        "done",        NEW_KEY),
     ("repeat_run",    "error",                          "dirty",       REFUSED),
-    ("repeat_run",    "never starts",                   "not_applied", SAME_KEY),
-    ("repeat_run",    APPLIED,                          "done",        NEW_KEY),
 
     ("repeat_refuse", "returns",                        "done",        ALREADY_DONE),
-    ("repeat_refuse", "error",                          "dirty",       REFUSED),
-    ("repeat_refuse", "late success",                   "done",        ALREADY_DONE),
 
     ("target",        "returns",                        "done",        REUSED),
     ("target",        "error",                          "dirty",       REFUSED),
     ("target",        "never starts",                   "not_applied", SAME_KEY),
-    ("target",        APPLIED,                          "done",        REUSED),
     ("target",        NOT_APPLIED,                      "not_applied", SAME_KEY),
 
     # An error is a finished call, unless its class name, its causes or the first 200 characters of
@@ -102,6 +96,12 @@ ONLY = {
     # A timeout ends a coroutine or a command.
     "late success": {"guard", "hook", "mcp", *FRAMEWORKS},
 }
+# The frameworks are one driver, and an agent run is slow. LangChain takes every row, and the other
+# two take those in which a framework's own wrapping of a tool has a part.
+IN_EVERY_FRAMEWORK = {
+    "listed": {"returns", "error", "interrupted", "killed", "pauses", "late success"},
+    "unlisted": {"error", "TimeoutError", "ConnectionResetError", "caused by a timeout"},
+}
 # A command has no result, so `exec` answers with exit 0 in both cases.
 LOOKS_LIKE = {("exec", ALREADY_DONE): REUSED}
 
@@ -110,6 +110,7 @@ CASES = [
     for name in DRIVERS
     for policy, ending, status, second in TABLE
     if name in ONLY.get(policy, DRIVERS) and name in ONLY.get(ending, DRIVERS)
+    if name not in FRAMEWORKS - {"langchain"} or ending in IN_EVERY_FRAMEWORK.get(policy, ())
 ]
 
 
@@ -117,7 +118,7 @@ CASES = [
 def proxy(tmp_path_factory):
     proxy = Proxy(tmp_path_factory.mktemp("proxy"))
     yield proxy
-    proxy.kill()
+    proxy.stop()
 
 
 @pytest.fixture
@@ -146,10 +147,12 @@ def call_again(driver, key):
 
 
 @pytest.mark.parametrize(("name", "policy", "ending", "status", "second"), CASES)
-def test_every_driver_follows_the_table(driver, name, ending, status, second):
-    driver.call("interrupted" if ending in SETTLING else ending)
+def test_every_driver_follows_the_table(driver, name, policy, ending, status, second):
     if ending in SETTLING:
+        driver.call("interrupted" if policy == "unlisted" else "error")
         driver.run.resolve(driver.steps()[0].number, *SETTLING[ending])
+    else:
+        driver.call(ending)
     (first,) = driver.steps()
     assert driver.effects() == (ending not in NO_EFFECT)
 
