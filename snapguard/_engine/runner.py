@@ -87,7 +87,7 @@ class Runner:
 
     def _decide_in_line(self, memory: Memorize, draft: Draft) -> Any:
         if self.phase != "deciding":
-            return None
+            return None  # its caller has gone
         self.executor.check_may_start(draft)
         decision = self._decide(draft)
         if type(decision) is Start:

@@ -29,11 +29,12 @@ class Draft:
         blobs: Mapping[bytes, bytes] | None = None,
         at: float | None = None,
     ) -> None:
-        if blobs:
-            stored, drafted = self.state.seq_of_blob, self._blobs
-            blobs = {k: v for k, v in blobs.items() if not (k in drafted or stored(k))}
-        self.records.append(encode(record, detail, blobs, at))
-        self._blobs.update(blobs or ())
+        new = {}
+        for digest, content in blobs.items() if blobs else ():
+            if digest not in self._blobs and not self.state.seq_of_blob(digest):
+                new[digest] = content
+        self.records.append(encode(record, detail, new, at))
+        self._blobs.update(new)
         if type(record) is r.Began:
             self._last_step = max(self._last_step, record.number)
 

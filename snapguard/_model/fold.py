@@ -109,7 +109,7 @@ class Fold(RunState):
     def _succeed(self, step: StepState, at: float) -> None:
         began = step.began
         self._unlist(step)
-        for other in self.unfinished(began.identity):
+        for other in self.unfinished(began.identity) if self._live.by_identity else ():
             if other.key == step.key and other.status != "running":
                 self._unlist(other)
                 if other.status == "dirty":

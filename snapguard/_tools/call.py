@@ -137,9 +137,12 @@ class Call:
         for name in options.writes:
             self.paths += self._paths(name)
         self.has_secrets = bool(self.secrets)
+        # Calls that share none of these cannot affect each other's decision.
+        self.keys: tuple[bytes | str, ...] = identity if target is None else (*identity, target)
 
     def _take(self, name: str, value: Any) -> None:
-        is_secret = self.tool.names(self.tool.redacted, name) or is_credential(name[-100:])
+        redacted = self.tool.redacted
+        is_secret = is_credential(name[-100:]) or bool(redacted and self.tool.names(redacted, name))
         name = storable(name)
         self.arguments[name] = argument = Argument(value, self._depth, is_secret=is_secret)
         self._exact[name] = argument.revealed
@@ -199,7 +202,7 @@ class Call:
         """Spell the call as it was when its classes had other fields."""
         more = (digest for shapes in earlier for digest in self._thinned(self._thinner(shapes)))
         identity = tuple(dict.fromkeys((*self.request.identity, *more)))
-        self.request = replace(self.request, identity=identity)
+        self.request, self.keys = replace(self.request, identity=identity), (*self.keys, *identity)
 
     def _place(self, target: str, position: str | int | None) -> tuple[str, int]:
         given = (
@@ -231,7 +234,8 @@ class Call:
         tool, outside = self.tool, {}
         if self._is_plain and not tool.options.ignore:
             for name, argument in self.arguments.items():
-                self._stable(name, argument)
+                if argument.opaque or argument.classes or argument.reduced:
+                    self._stable(name, argument)
             self.outside_key, self.identifying = {}, self.arguments
             return (self._whole,)
         kept = [name for name in self.arguments if not tool.names(tool.options.ignore, name)]
@@ -334,10 +338,8 @@ class Call:
 
     def stored(self) -> tuple[Intent, dict[bytes, bytes]]:
         """The intent and its blobs."""
-        self._stored = self._stored or self._store()
-        return self._stored
-
-    def _store(self) -> tuple[Intent, dict[bytes, bytes]]:
+        if self._stored is not None:
+            return self._stored
         blobs: dict[bytes, bytes] = {}
         echoes = Echoes(self.secrets)
         args = {k: v.store(self.journal, echoes, blobs) for k, v in self.arguments.items()}
@@ -349,10 +351,6 @@ class Call:
             hint, template = hints.fill(options.compensation, values, self.secrets, hidden)
         keep = options.store_result
         template, outside = template if keep else None, self.outside_key or None
-        return Intent(args, hint, template, outside, keep, self._secret_in_key, self.traits), blobs
-
-    @property
-    def keys(self) -> tuple[bytes | str, ...]:
-        """Calls that share none of these cannot affect each other's decision."""
-        target = self.request.target
-        return self.request.identity if target is None else (*self.request.identity, target)
+        intent = Intent(args, hint, template, outside, keep, self._secret_in_key, self.traits)
+        self._stored = intent, blobs
+        return self._stored

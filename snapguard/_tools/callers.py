@@ -52,7 +52,7 @@ def caller_of(call: Call, *, made_it: bool) -> Caller:
         for name, argument in call.arguments.items():
             if argument.opaque and name in call.outside_key and argument.is_secret:
                 receivers[name] = _remember(values[name])
-        captured = _closure_of(tool)
+        captured = _closure_of(tool) if tool.may_capture else captured
     return Caller(
         weakref.ref(tool),
         receivers or _NOTHING,

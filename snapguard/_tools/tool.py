@@ -58,11 +58,13 @@ class Tool:
         self.defaults: dict[str, Any] = {}
         self.parameters: dict[str, _P] = {}
         self.spread: str | None = None  # the name of `**kwargs`
-        self.last_closure: dict[str, Callable[[], Any]] = {}  # kept by `witness`
+        self.last_closure: dict[str, Callable[[], Any]] = {}  # kept by `callers`
         is_keyed = options.key is not None or options.target is not None
         self.traits = traits.of_code(function, is_named=bool(options.name), is_keyed=is_keyed)
         self.is_declared = bool(options.name) and is_keyed  # the user has said all that counts
         self.instance = traits.receiver_of(function)
+        is_bare = inspect.isfunction(function) and function.__closure__ is None
+        self.may_capture = not is_bare or self.name.endswith("<lambda>")
         self.home: Home | None = None
         self.home_trait: traits.Traits = {}
         if function is not None:

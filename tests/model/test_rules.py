@@ -1,0 +1,170 @@
+"""The tables that open the rules, row by row, with no store and no clock."""
+
+import pytest
+from msgspec.structs import replace
+
+from snapguard._model import records as r
+from snapguard._model.entries import NewEntry
+from snapguard._model.executors import Outsider, Ticket
+from snapguard._model.fold import Fold
+from snapguard._model.owner import Owner
+from snapguard._model.rules import ending, replay, settling
+from snapguard._model.rules.admitting import Request, decide
+
+OWNER, OTHER = Owner("a", "here", 1), Owner("b", "there", 2)
+TICKET = Ticket("call-1", Outsider("session", "", OTHER))
+CALL = Request("send", (b"same",), b"arguments")
+KEY = b"key"
+
+
+def folded(*records):
+    state = Fold()
+    for seq, record in enumerate((r.Created(), r.Entered(OWNER), *records), 1):
+        state.apply(seq, r.Head(float(seq), record))
+    return state
+
+
+def began(number=1, identity=b"same", key=KEY, **fields):
+    return r.Began(number, "send", (identity,), b"arguments", key, None, **fields)
+
+
+def ended(how, number=1):
+    return ending.ended(number, ending.Report(how))
+
+
+def named(decision):
+    step = getattr(decision, "step", None) or getattr(decision, "retry_of", None)
+    words = (type(decision).__name__, getattr(decision, "why", None), step and step.number)
+    return " ".join(map(str, filter(None, words)))
+
+
+DONE, DIRTY = [began(), ended("returned")], [began(), ended("raised")]
+UNDOING = [*DONE, began(2, b"undo", b"other", undoes=(1,))]
+HOST, ON_HOST = r.Added([NewEntry("host", 2)]), {"target": "host", "position": 1}
+ASKED = {1: "unknown"}
+
+
+@pytest.mark.parametrize(
+    ("records", "call", "asked", "expected"),
+    [
+        ([], {}, {}, "Start"),
+        ([began(ticket=TICKET.stored())], {"ticket": TICKET}, {}, "Begun 1"),
+        ([*DIRTY, r.Settled(1, True, "reconcile")], {"repeat": "run"}, {1: "applied"}, "Reuse 1"),
+        (UNDOING, {}, {}, "Refuse dirty 2"),
+        ([*UNDOING, ended("returned", 2)], {}, {}, "Start"),
+        (DONE, {}, {}, "Reuse 1"),
+        (DONE, {"repeat": "refuse"}, {}, "Refuse done 1"),
+        (DONE, {"repeat": "run"}, {}, "Start"),
+        ([], ON_HOST, {}, "Refuse unknown target"),
+        ([HOST, r.Marked("host", "close")], ON_HOST, {}, "Refuse reached"),
+        ([HOST, began(1, b"other", **ON_HOST), ended("returned")], ON_HOST, {}, "Refuse reached 1"),
+        ([began()], {"ancestors": (1,)}, {}, "Refuse recursive 1"),
+        ([began(), ended("still running")], {"idempotent": True}, {}, "Refuse dirty 1"),
+        ([began()], {}, {}, "Wait 1"),
+        ([began()], {"repeat": "run"}, {}, "Start"),
+        ([began(ticket=TICKET.stored())], {}, {}, "Refuse dirty 1"),
+        (DIRTY, {}, {}, "Ask 1"),
+        (DIRTY, {}, ASKED, "Refuse dirty 1"),
+        (DIRTY, {"idempotent": True}, ASKED, "Start 1"),
+        (DIRTY, {"idempotent": True}, {1: "at work"}, "Refuse dirty 1"),
+        (DIRTY, {"warn_once": True}, ASKED, "Refuse dirty 1"),
+        ([*DIRTY, r.StoppedACall(1)], {"warn_once": True}, ASKED, "Start 1"),
+        (DIRTY, {"idempotent": True, "strangers": {KEY}}, ASKED, "Refuse ambiguous 1"),
+        (DIRTY, {"idempotent": True, "strangers": {KEY}, "repeat": "run"}, ASKED, "Start"),
+        ([began(), ended("suspended")], {"resumes": 1}, {}, "Start 1"),
+        ([began(), ended("paused")], {}, {}, "Start 1"),
+        ([HOST, r.Marked("host", "block")], ON_HOST, {}, "Refuse blocked"),
+        ([HOST], ON_HOST | {"position": 2}, {}, "Refuse out of order"),
+        ([HOST], ON_HOST, {}, "Start"),
+    ],
+)
+def test_admitting(records, call, asked, expected):
+    assert named(decide(folded(*records), replace(CALL, **call), asked)) == expected
+
+
+@pytest.mark.parametrize(
+    ("how", "facts", "status", "cause"),
+    [
+        ("returned", {}, "done", None),
+        ("unverified", {}, "dirty", "unverified"),
+        ("unverified", {"is_safe": True}, "not_applied", "error"),
+        ("never started", {}, "not_applied", "pause"),
+        ("paused", {}, "not_applied", "pause"),
+        ("suspended", {"errors_finish": True}, "dirty", "pause"),
+        ("still running", {"is_safe": True}, "dirty", "lingering"),
+        ("timed out", {"is_safe": True}, "dirty", "timeout"),
+        ("cut short", {"is_safe": True, "errors_finish": True}, "dirty", "error"),
+        ("unreported", {}, "dirty", "unreported"),
+        ("died", {}, "dirty", None),
+        ("raised", {}, "dirty", "error"),
+        ("raised", {"is_safe": True}, "not_applied", "error"),
+        ("raised", {"errors_finish": True, "signs": "ValueError"}, "done", None),
+        ("raised", {"errors_finish": True, "signs": "ReadTimeout"}, "dirty", "error"),
+        ("raised", {"errors_finish": True, "signs": "ConnectionResetError"}, "dirty", "error"),
+        ("raised", {"errors_finish": True, "signs": "OrderCancelled"}, "dirty", "error"),
+    ],
+)
+def test_ending(how, facts, status, cause):
+    step = folded(began(), ending.ended(1, ending.Report(how, **facts))).step(1)
+    assert (step.status, step.cause) == (status, cause)
+
+
+def test_format_1_spells_an_unreported_step_as_1_0_did():
+    sentence = "it never reported back, so it was either declined or cut short"
+    assert ended("unreported") == r.Ended(1, "dirty", error=sentence, cause="error")
+
+
+@pytest.mark.parametrize(
+    ("records", "applied", "not_applied", "by_a_person", "withdrawn"),
+    [
+        (DIRTY, True, True, True, False),
+        ([began(), ended("still running")], True, False, True, False),
+        ([began(), r.Lost(maybe_alive=True)], True, False, True, False),
+        (DONE, False, False, False, False),
+        ([began(ticket=TICKET.stored())], False, False, True, True),
+        ([began(ticket=TICKET.stored()), ended("unreported")], True, True, True, True),
+    ],
+)
+def test_settling(records, applied, not_applied, by_a_person, withdrawn):
+    step = folded(*records).step(1)
+    assert settling.takes_evidence(step, step, applied=True, is_at_work=True) == applied
+    assert settling.takes_evidence(step, step, applied=False, is_at_work=False) == not_applied
+    assert not settling.takes_evidence(step, step, applied=False, is_at_work=True)
+    assert settling.takes_verdict(step) == by_a_person
+    assert settling.may_be_withdrawn(step) == withdrawn
+
+
+def test_an_executor_repairs_and_loses_only_its_own_steps():
+    steps = began(), r.Entered(OTHER), began(2, b"two"), began(3, b"3", ticket=TICKET.stored())
+    state = folded(*steps)
+    assert [step.executor for step in state.steps()] == [OWNER, OTHER, TICKET]
+    assert [step.number for step in settling.never_started(state, OTHER, ())] == [2]
+    assert settling.never_started(state, OTHER, {2}) == []
+    assert [step.number for step in folded(*steps, r.Lost()).running()] == [3]
+
+
+def test_only_open_steps_are_live():
+    state = folded(*DONE, began(2, b"2"), ended("raised", 2), began(3, b"3"), ended("paused", 3))
+    assert (list(state._live.steps), state.step_count) == ([2], 3)
+    state.apply(9, r.Head(9.0, r.Settled(2, True, "operator")))
+    assert not state._live.steps and [step.number for step in state.steps(2)] == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "spec", "expected"),
+    [
+        (DONE, [], {"from_step": 2}, "Reuse 1"),
+        ([], DONE, {}, "Serve 1"),
+        ([], DONE, {"live": (1,), "allow_effects": True}, "RunLive 1"),
+        ([], DONE, {"live": ("send",)}, "Diverge"),
+        (DIRTY, [], {"from_step": 2}, "Serve 1"),
+        (DIRTY, [began(2, retry_of=1), ended("returned", 2)], {"from_step": 2}, "Ask 1"),
+        ([began(), ended("paused")], [], {"from_step": 2}, "Serve 1"),
+        ([], [began(1, b"other")], {}, "Diverge"),
+    ],
+)
+def test_replay(before, after, spec, expected):
+    script = replay.Script(
+        folded(*before, *after), replay.ReplaySpec("r", **{"from_step": 1} | spec), ()
+    )
+    assert named(script.choose(folded(*before), CALL, {}, ())) == expected
