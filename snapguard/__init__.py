@@ -39,8 +39,10 @@ from snapguard._model.errors import (
 )
 from snapguard._model.memory import FileRef, Memory
 from snapguard._model.step import Applied, NotApplied, Step
+from snapguard._values.moved import keep_old_modules as _keep_old_modules
 
 __version__ = "1.0.0"
+_keep_old_modules()
 
 __all__ = [
     "AlreadyDone",

@@ -8,6 +8,8 @@ from typing import Any
 
 import msgspec
 
+from snapguard._values import moved
+
 # Classes defined inside functions cannot be found through their module.
 _seen: "weakref.WeakValueDictionary[tuple[str, str], type]" = weakref.WeakValueDictionary()
 _BOOKKEEPING = ("__orig_class__", "_attrs_cached_hash")
@@ -68,7 +70,7 @@ def name_of(cls: type) -> tuple[str, str]:
 
 def loaded(module: str, name: str) -> type | None:
     """The class of that name, if the program has already defined it."""
-    found: Any = sys.modules.get(module)
+    found: Any = sys.modules.get(moved.present_module(module, name))
     for part in name.split("."):
         # Through __dict__, because a module's __getattr__ may import.
         found = getattr(found, "__dict__", {}).get(part)

@@ -153,7 +153,8 @@ REPORTS = {
 @pytest.mark.parametrize("name", REPORTS)
 def test_what_a_stores_method_returned(name, monkeypatch):
     make, read, expected = REPORTS[name]
-    assert read(sample := load(name)) == expected
+    sample = load(name)
+    assert read(sample) == expected
     monkeypatch.setenv("SNAPGUARD_KEY", f"{snapguard.Store.new_key()},{OTHER_KEY}")
     with snapguard.run("trip"):
         today = make(snapguard.connect())

@@ -72,11 +72,11 @@ def test_a_run_is_read_whole_wherever_its_upgrade_is_killed(later_release, any_s
     assert formats_of() == (1, 1)
     assert python(agent, point, "upgrade").returncode == KILLED
     assert (formats_of(), results()) == (found, ["1", "2"])
-    assert snapguard.connect().check().problems == []
+    assert snapguard.connect().check().ok
     assert python(agent, 0, "upgrade").returncode == 0
     assert (formats_of(), results(), effects()) == ((2, 2), [*"1234"], [*"1234"])
     assert snapguard.inspect("r").step(1).memory.goal == "send four"
-    assert snapguard.connect().check().problems == []
+    assert snapguard.connect().check().ok
 
 
 @pytest.mark.parametrize("point", [1, 2, 3, 4])
@@ -99,7 +99,7 @@ require_format(journals.journal({RUN!r}), journals.keyring(), 2)
         operator.hold(release=True)
     assert formats_of(RUN) == (2, 2)
     assert_is_whole(snapguard.inspect(RUN))
-    assert snapguard.connect().check().problems == []
+    assert snapguard.connect().check().ok
 
 
 def test_a_release_that_does_not_read_the_format_refuses_it_by_name(monkeypatch):
@@ -163,4 +163,4 @@ def test_an_authentic_record_of_an_unknown_kind_is_newer_and_no_damage():
     assert journal.log.append([row], journal.tip, 0.0)
     with pytest.raises(snapguard.NewerFormat, match="kind"):
         snapguard.inspect("r").steps()
-    assert [problem.kind for problem in snapguard.connect().check().problems] == ["newer format"]
+    assert [problem.kind for problem in snapguard.connect().check().unchecked] == ["newer format"]

@@ -15,8 +15,8 @@ driver says how the body ended, and nothing more:
     was never reported by its outsider               dirty         unreported
     died with its process, as a replay retells it    dirty
     raised an error
-        as the answer of a tool that has no policy   done          error
         that `safe_errors` covers                    not_applied   error
+        as the answer of a tool that has no policy   done          error
         of any other kind                            dirty         error
 
 A tool with no policy may be a test run or a search, so its error is its answer. But an error that
@@ -75,16 +75,12 @@ class Report(Struct, frozen=True, gc=False):
 def ended(step: int, report: Report, duration: float = 0.0, memory: bytes | None = None) -> r.Ended:
     """The record of a body's end. `memory` is the snapshot to keep if the step is done."""
     status, cause = _STATUS_AND_CAUSE[report.how]
-    if report.how == "raised" and report.errors_finish and not shows_lost_touch(report.signs):
-        status = "done"
-    elif report.how in ("raised", "unverified") and report.is_safe:
+    if report.how in ("raised", "unverified") and report.is_safe:
         status, cause = "not_applied", "error"
+    elif report.how == "raised" and report.errors_finish and not _LOST_TOUCH.search(report.signs):
+        status = "done"
     kept = memory if status == "done" else None
     return r.Ended(step, status, duration, kept, report.error, cause).in_format_1()
-
-
-def shows_lost_touch(signs: str) -> bool:
-    return _LOST_TOUCH.search(signs) is not None
 
 
 def is_news(step: StepState, record: r.Ended) -> bool:

@@ -238,7 +238,8 @@ def _worded(ending: Ending, seen: list[Step | SnapguardError]) -> Ending:
     """`seen` also holds what happened to guarded calls inside this one, even if it was caught."""
     result, error = ending.result, ending.error
     if isinstance(error, ReportedError):
-        result, error = error.result, None
+        # A replayed one has only its message.
+        result, error = (error.result, None) if vars(error) else (None, Refused(str(error)))
     for failure in (error, *seen):
         if isinstance(failure, SnapguardError) and messages.is_fatal(failure):
             return Ending(error=failure)

@@ -36,7 +36,8 @@ class Flight:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         with _lock:
             self._given_up = True
-            was_heard = self.ending is not None and error in (None, self.ending.error)
+            # Not by identity, because asyncio makes a copy of a thread's TimeoutError.
+            was_heard = self.ending is not None and repr(error) in ("None", repr(self.ending.error))
             if self._key is not None and not was_heard:
                 _unclaimed[self._key] = self
                 if len(_unclaimed) > _MOST_REMEMBERED:
