@@ -41,9 +41,9 @@ def _caught_up(chain):
     return chain.log
 
 
-def _late_append(chain, entries, *arguments):
+def _late_append(chain, records, *arguments):
     log = _caught_up(chain)
-    if type(entries[-1].head.record) is not r.Began:
+    if type(records[-1].head.record) is not r.Began:
         return log.append(*arguments)
     chain.held = arguments
     return True
@@ -52,7 +52,7 @@ BUGS = {
     "intent-after-body": Bug(
         "_journal/chain.py",
         {
-            "self.log.append(": "_late_append(self, entries, ",
+            "self.log.append(": "_late_append(self, records, ",
             "self.log.end()": "_caught_up(self).end()",
         },
         [SWEEP, POWER, MACHINE],
@@ -79,10 +79,10 @@ BUGS = {
         "_model/rules/admitting.py", {'call.repeat == "reuse"': "False"}, [SWEEP, MACHINE]
     ),
     "retry-gets-a-new-key": Bug(
-        "_engine/runner.py", {"retry_of.began.idempotency_key": "os.urandom(16)"}, [KILL, MACHINE]
+        "_engine/admission.py", {"retry_of.key": "os.urandom(16)"}, [KILL, MACHINE]
     ),
     "lost-reply-not-repaired": Bug("_engine/opening.py", {"= session.repair": "= None"}, [MACHINE]),
-    "undone-step-stays-done": Bug("_model/state.py", {'step, "undone"': 'step, "done"'}, [MACHINE]),
+    "undone-step-stays-done": Bug("_model/fold.py", {'step, "undone"': 'step, "done"'}, [MACHINE]),
 }
 
 # Must pass in every copy: a bug that breaks everything, or is never imported, shows nothing.

@@ -38,7 +38,7 @@ def write_fixture(journal: Journal, path: Path, progress: Progress | None) -> No
     for done, opened in enumerate(_twice(journal), 1):
         if done <= journal.tip.seq:
             writer.learn(opened)
-        else:
+        elif type(opened.head.record) in f.KINDS:
             records.append(writer.record(opened))
         if progress is not None:
             progress(done, total)
@@ -153,7 +153,7 @@ class _Writer:
             record = self._began(record, detail)
         memory = getattr(record, "memory", None)
         return f.Record(
-            f.kind_name(type(record)),
+            f.KINDS[type(record)],
             opened.head.at,
             f.fields_of(self._redacted(record)),
             self._texts(self._detail(detail)) if detail else None,

@@ -7,7 +7,6 @@ from typing import Any
 import msgspec
 
 from snapguard._journal import fixture_format as f
-from snapguard._journal import formats
 from snapguard._journal.jobs import Draft
 from snapguard._journal.journal import Journal
 from snapguard._journal.journal_store import check_run_id
@@ -83,8 +82,6 @@ class _Builder:
         self._blobs = {}
         memory = None if given.snapshot is None else self._snapshot(given.snapshot)
         record = f.record_from(given.kind, given.fields, memory)
-        if isinstance(record, r.Upgraded):
-            formats.check(self._journal.run_id, record.format)
         draft = Draft(self._journal.state)
         draft.add(record, self._detail(record, given.detail or f.Detail()), self._blobs, given.at)
         self._journal.append(draft.records)

@@ -22,12 +22,10 @@ _TAGS_IN_ORDER = (
 _TAG_NAMES = _TAGS_IN_ORDER.split()
 
 
-def kind_name(kind: type) -> str:
-    """A kind of record keeps the name that it first had in a fixture."""
-    return "Met" if kind is r.StoppedACall else kind.__name__
-
-
-_RECORDS: dict[str, Any] = {kind_name(kind): kind for kind in get_args(r.Record)}
+# A kind keeps the name that it first had here. A fixture is not sealed, so it is never upgraded.
+KINDS: dict[Any, str] = {k: k.__name__ for k in get_args(r.Record) if k is not r.Upgraded}
+KINDS[r.StoppedACall] = "Met"
+_RECORDS = {name: kind for kind, name in KINDS.items()}
 NOBODY = Owner("", "fixture", 0)
 _LEFT_OUT = ("memory", "owner", "allow_paths")
 

@@ -20,7 +20,7 @@ from snapguard._values.show import storable
 from snapguard._values.tree import pack
 
 _P = inspect.Parameter
-_defined: dict[str, "weakref.WeakValueDictionary[int, Tool]"] = {}
+_defined: dict[str, dict[int, "weakref.ref[Tool]"]] = {}
 _serial = itertools.count()
 
 
@@ -69,7 +69,10 @@ class Tool:
         self.home_trait: traits.Traits = {}
         if function is not None:
             self._inspect(function)
-        _defined.setdefault(self.name, weakref.WeakValueDictionary())[next(_serial)] = self
+            namesakes = _defined.setdefault(self.name, {})
+            serial = next(_serial)
+            # `dict.pop` runs no Python code, in which a signal handler's exception would be lost.
+            namesakes[serial] = weakref.ref(self, functools.partial(namesakes.pop, serial))
 
     @property
     def body(self) -> Callable[..., Any]:
@@ -236,13 +239,13 @@ def wraps_async(function: Any) -> bool:
 
 def defined_tools(name: str) -> list[Tool]:
     """The tools of that name that this process has, oldest first."""
-    return list(_defined.get(name, {}).values())
+    return [tool for held in _defined.get(name, {}).copy().values() if (tool := held())]
 
 
 def only_tool(name: str, module: str | None) -> Tool | None:
     """The tool that a recorded step belongs to, unless that would be a guess."""
     for last_look in (False, True):
-        tools = [tool for tool in defined_tools(name) if tool.function is not None]
+        tools = defined_tools(name)
         tools = [tool for tool in tools if tool.module == module] or tools
         if not tools or len({tool.module for tool in tools}) > 1:
             return None

@@ -46,7 +46,7 @@ def run_ids(store=None):
 
 def rows_of(run_id):
     with closing(snapguard.connect()._journals.backend.open(run_id)) as log:
-        return list(log.rows(1, log.end().position))
+        return list(log.rows(1, log.end().seq))
 
 
 def journal_file(run_id):
@@ -65,7 +65,7 @@ def flipped(content, at):
 def spoil(run_id, position, column="body"):
     """Flip one bit of a stored record, in either kind of store."""
     store, row = snapguard.connect(), rows_of(run_id)[position - 1]
-    spoilt = flipped(getattr(row, column), 14)
+    spoilt = flipped(getattr(row, column.replace("body", "payload")), 14)
     if store._journals.backend.embedded:
         edit(run_id, f"UPDATE records SET {column} = ? WHERE tag = ?", spoilt, row.tag)
     else:

@@ -41,7 +41,7 @@ def test_every_part_of_every_record_is_covered():
     make_run()
     for row in rows_of("r"):
         for column in ("tag", "head", "body"):
-            good = getattr(row, column)
+            good = getattr(row, column.replace("body", "payload"))
             change = f"UPDATE records SET {column} = ? WHERE position = {row.seq}"
             for bad in {good + b"\0", good[:-1], b"", "text"} - {good}:
                 edit("r", change, bad)
@@ -81,7 +81,8 @@ def test_an_authentic_record_must_also_make_sense(entry, cause):
     make_run()
     journal = snapguard.connect()._journals.journal("r")
     tip = journal.log.end()
-    row = journal.sealer.seal(tip, *entry(journal.sealer.digest)[1:])
+    encoded = entry(journal.sealer.digest)
+    row = journal.sealer.seal(tip, encoded.head_bytes, encoded.payload_bytes)
     journal.log.append([row], tip, 0)
     (problem,) = snapguard.connect().check().damage
     assert problem.position == row.seq

@@ -247,7 +247,8 @@ def test_a_scoped_call_with_only_its_key_and_a_credential_replays():
 def test_a_hooks_ticket_and_the_fence_are_left_out():
     with snapguard.run("r", allow_paths=["/srv/private"]):
         pass
-    hooked = r.Began(1, "Bash", (b"id",), b"", b"key", None, ticket='["c", ["s", "a", "web7"]]')
+    ticket = '["c", ["s", "a", ["", "web7", 1]]]'
+    hooked = r.Began(1, "Bash", (b"id",), b"", b"key", None, ticket=ticket)
     snapguard.connect()._journals.journal("r").transact(
         lambda draft: draft.add(hooked, r.Intent({}))
     )

@@ -3,7 +3,6 @@
 import base64
 import re
 import struct
-from typing import get_args
 
 import msgspec
 import zstandard
@@ -12,7 +11,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 import snapguard
-from snapguard._model import records as r
+from snapguard._journal.fixture_format import KINDS
 from tests.admin.keeping import make_run, rows_of
 from tests.support import KEY, ROOT
 
@@ -22,8 +21,7 @@ def test_the_docs_list_every_field_that_a_fixture_can_hold():
     rows = re.findall(r"^\| (\d+) \| `(\w+)` \|(.*)", (ROOT / "docs/files.md").read_text(), re.M)
     listed = {(int(tag), kind): tuple(re.findall(r"`(\w+)`", rest)) for tag, kind, rest in rows}
     assert listed == {
-        (kind.__struct_config__.tag, kind.__name__): kind.__struct_fields__
-        for kind in get_args(r.Record)
+        (kind.__struct_config__.tag, name): kind.__struct_fields__ for kind, name in KINDS.items()
     }
 
 

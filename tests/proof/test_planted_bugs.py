@@ -20,4 +20,4 @@ def test_a_bug_can_be_planted_in_todays_source(name):
 @pytest.mark.parametrize("anchor", ["not in the file", "import"])
 def test_an_anchor_must_match_exactly_once(anchor):
     with pytest.raises(StalePatch, match="not once"):
-        planted(Bug("_model/decide.py", {anchor: ""}, []))
+        planted(Bug("_model/fold.py", {anchor: ""}, []))

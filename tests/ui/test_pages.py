@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 import snapguard
 from snapguard import guard
-from snapguard._model.state import RunState
+from snapguard._model.fold import Fold
 from snapguard._ui import cache
 from snapguard._ui.bars import BUDGET_AT, Bar, bars
 from snapguard._values.show import printable
@@ -275,7 +275,7 @@ def test_a_run_that_does_not_open_is_explained_and_others_still_open(any_store, 
     for run_id in ("fine", "spoilt", "spoilt-head"):
         posted(run_id, "ana")
     assert site.get("/runs/spoilt").status == 200
-    spoil("spoilt", records("spoilt").position - 1)
+    spoil("spoilt", records("spoilt").seq - 1)
     spoil("spoilt-head", 2, "head")
     monkeypatch.setenv("SNAPGUARD_KEY", OTHER_KEY)
     posted("locked", "ana")
@@ -323,14 +323,14 @@ def test_an_open_run_is_caught_up_and_not_read_again(any_store, site, monkeypatc
     posted("r", *range(20))
     page = site.get("/runs/r")
     assert poll(page).status == 204
-    before = records("r").position
+    before = records("r").seq
     posted("r", "late")  # which also shows that the server does not own the run
-    folded, apply = [], RunState.apply
-    monkeypatch.setattr(RunState, "apply", lambda *given: folded.append(given[1]) or apply(*given))
+    folded, apply = [], Fold.apply
+    monkeypatch.setattr(Fold, "apply", lambda *given: folded.append(given[1]) or apply(*given))
 
     assert poll(page).ids("step-")[-1] == 21
     assert "21 steps" in site.get().text
-    assert folded == list(range(before + 1, records("r").position + 1))
+    assert folded == list(range(before + 1, records("r").seq + 1))
 
 
 def test_the_cache_is_bounded_and_keeps_visited_runs_longest(monkeypatch):

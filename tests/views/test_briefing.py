@@ -131,8 +131,8 @@ def test_the_command_counts_its_line_break():
 
 
 def test_a_longer_journal_means_no_more_reads(monkeypatch):
-    reads, body = [], Chain.body
-    monkeypatch.setattr(Chain, "body", lambda *given: reads.append(1) or body(*given))
+    reads, body = [], Chain.payload
+    monkeypatch.setattr(Chain, "payload", lambda *given: reads.append(1) or body(*given))
     counts = []
     with snapguard.run("wave") as run:
         run.ledger.add(range(200))

@@ -74,8 +74,8 @@ def test_a_page_reads_only_its_own_steps(monkeypatch):
     posted("r", *range(40))
     journal = snapguard.connect()._journals.journal("r")
     journal.read(lambda state: None)
-    read, body = set(), journal.body
-    monkeypatch.setattr(journal, "body", lambda position: read.add(position) or body(position))
+    read, body = set(), journal.payload
+    monkeypatch.setattr(journal, "payload", lambda position: read.add(position) or body(position))
 
     assert story(timeline(journal, offset=20, limit=2)) == [20, 21]
 

@@ -28,7 +28,7 @@ class _Share:
         self.session: Session | None = None
 
 
-_shares: "weakref.WeakValueDictionary[tuple[int, str, str], _Share]" = weakref.WeakValueDictionary()
+_shares: dict[tuple[int, str, str], "weakref.ref[_Share]"] = {}
 _finding = threading.Lock()
 
 
@@ -39,8 +39,13 @@ class ConversationBlock(NamedRunBlock):
         # A conversation can always go on, so it is never known to be completed.
         terms = Terms(run_id=run_id, classless=True, wait=wait, clean_ending="paused")
         super().__init__(terms, journals)
+        key = os.getpid(), journals.location, run_id
         with _finding:
-            self._share = _shares.setdefault((os.getpid(), journals.location, run_id), _Share())
+            # No weak dict: Python swallows what a signal handler raises in its callback.
+            for unused in [other for other, held in _shares.items() if held() is None]:
+                del _shares[unused]
+            self._share = (key in _shares and _shares[key]()) or _Share()
+            _shares[key] = weakref.ref(self._share)
 
     def begin(self, near: Nearby, given_up: threading.Event) -> tuple[Session, bool]:
         share = self._share
