@@ -24,4 +24,11 @@ class Ticket(msgspec.Struct, frozen=True, array_like=True):
 
 
 ExecutorId = Owner | Ticket
-read_ticket = msgspec.json.Decoder(Ticket).decode
+
+
+def read_ticket(stored: str) -> Ticket:
+    """One that cannot be read is still an outsider's, so that only a person settles its step."""
+    try:
+        return msgspec.json.decode(stored, type=Ticket)
+    except (msgspec.DecodeError, UnicodeError):
+        return Ticket(stored, Outsider("", "", Owner("", "", 0)))

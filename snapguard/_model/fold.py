@@ -3,10 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
-
 from snapguard._model import records as r
-from snapguard._model.executors import ExecutorId, read_ticket
+from snapguard._model.executors import read_ticket
 from snapguard._model.state import Event, RunState
 from snapguard._model.step import Status
 from snapguard._model.step_state import StepState
@@ -40,7 +38,8 @@ class Fold(RunState):
             raise KeyError(number)  # following such a link would never end
         step = StepState(record, at, seq, self.owner)
         if record.ticket is not None:
-            step.executor = self._take_ticket(step, record.ticket)
+            step.executor = ticket = read_ticket(record.ticket)
+            history.by_call_id.setdefault(ticket.call_id, []).append(step)
         if record.retry_of and (earlier := self.find(record.retry_of)):
             step.attempt = earlier.attempt + 1
             if earlier.status == "not_applied" and not earlier.lingering:
@@ -60,14 +59,6 @@ class Fold(RunState):
             self.memory, self.memory_tool = record.memory, record.tool
         if record.target is not None:
             self.ledger.follow(step, at, is_new=True)
-
-    def _take_ticket(self, step: StepState, stored: str) -> ExecutorId:
-        try:
-            ticket = read_ticket(stored)
-        except (msgspec.DecodeError, UnicodeError):
-            raise KeyError(stored) from None
-        self._history.by_call_id.setdefault(ticket.call_id, []).append(step)
-        return ticket
 
     def _ended(self, record: r.Ended, seq: int, at: float) -> None:
         step = self.step(record.step)
