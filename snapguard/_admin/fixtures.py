@@ -15,19 +15,19 @@ from snapguard._admin import output
 from snapguard._admin.audit import Opened, values_of, verified
 from snapguard._admin.scrub import Scrubber
 from snapguard._admin.survey import Progress
-from snapguard._engine.outside import Holder, Ticket
 from snapguard._journal import fixture_format as f
 from snapguard._journal.journal import Journal
 from snapguard._journal.seal import Sealer
 from snapguard._model import records as r
 from snapguard._model.errors import LimitExceeded
+from snapguard._model.executors import Outsider, Ticket
 from snapguard._values import tree as t
 from snapguard._values.canonical import canonical
 
 log = logging.getLogger("snapguard")
 S = TypeVar("S", bound=msgspec.Struct)
 # A real one names a session, a host and a process.
-_BLANK_TICKET = msgspec.json.encode(Ticket("", Holder("", "", f.NOBODY))).decode()
+_BLANK_TICKET = Ticket("", Outsider("", "", f.NOBODY)).stored()
 _TEXT_FIELDS = {"error", "last_error", "note", "reason", "hint", "template", "error_message"}
 
 
@@ -38,7 +38,7 @@ def write_fixture(journal: Journal, path: Path, progress: Progress | None) -> No
     for done, opened in enumerate(_twice(journal), 1):
         if done <= journal.tip.seq:
             writer.learn(opened)
-        else:
+        elif type(opened.head.record) in f.KINDS:
             records.append(writer.record(opened))
         if progress is not None:
             progress(done, total)
@@ -106,7 +106,7 @@ class _Writer:
         self._snapshot_at: dict[bytes, int] = {}
         self._shared_at: dict[tuple[str, bytes, bytes | None], int] = {}
         self._targets: dict[str, str] = {}
-        self._taken = set(journal.state.ledger.targets)
+        self._taken = set(journal.state.ledger)
         # A digest that must go gets a stand-in, so that attempts of one call stay linked.
         self._stand_in = Sealer("", os.urandom(32)).identify
 
@@ -153,7 +153,7 @@ class _Writer:
             record = self._began(record, detail)
         memory = getattr(record, "memory", None)
         return f.Record(
-            type(record).__name__,
+            f.KINDS[type(record)],
             opened.head.at,
             f.fields_of(self._redacted(record)),
             self._texts(self._detail(detail)) if detail else None,
@@ -194,7 +194,7 @@ class _Writer:
         stored = {name: self._content(value) or b"\xc0" for name, value in intent.args.items()}
         safe = {name: self._scrubber.value(name, content) for name, content in stored.items()}
         echoes = any(t.pack(safe[name]) != content for name, content in stored.items())
-        had = echoes or any("credential" in (value.lost or "") for value in intent.args.values())
+        had = echoes or any(value.was_redacted for value in intent.args.values())
         # An argument that was too large to keep may have had one, unless nothing says so.
         unknown = any(value.digest for value in intent.args.values())
         hide = had or (unknown and len(began.identity) > 1)

@@ -8,10 +8,10 @@ from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from snapguard._api.blocks import Block, Leave
-from snapguard._api.run import Run
+from snapguard._api.run import Run, handle_of
 from snapguard._engine import context, streams
 from snapguard._engine.drivers import ASYNCIO, on_loop
 from snapguard._engine.opening import Resume, Terms, open_session
@@ -62,6 +62,18 @@ def ending_for(
     return r.Left("interrupted" if cut_short else "failed", keep_error(error, secrets)[0])
 
 
+class Nearby(NamedTuple):
+    """The runs that a new block may join, nearest first."""
+
+    around: list[Session]
+    in_streams: list[Session]  # held by generators that are between items
+
+    @classmethod
+    def now(cls) -> "Nearby":
+        waiting = (one for place in context.of_waiting_streams() for one in place.outwards())
+        return cls([one.session for one in context.around()], [one.session for one in waiting])
+
+
 class RunBlock(Block[Run]):
     """A sync and async context manager around a session, which `begin` opens or joins."""
 
@@ -71,14 +83,14 @@ class RunBlock(Block[Run]):
         super().__init__()
         self._open: list[tuple[_StepOut, bool]] = []  # and whether a generator holds it
 
-    def begin(self, near: list[context.Frame], given_up: threading.Event) -> tuple[Session, bool]:
+    def begin(self, near: Nearby, given_up: threading.Event) -> tuple[Session, bool]:
         """The session, and whether this entry opened it. It may block."""
         raise NotImplementedError
 
     def step_in(self, generator: FrameType | None) -> tuple[Run, Leave]:
-        session, opened = self.begin(list(context.nearby()), threading.Event())
+        session, opened = self.begin(Nearby.now(), threading.Event())
         step_out = self._make_current(session, opened, generator)
-        return session.run, lambda error: step_out(error)()
+        return handle_of(session), lambda error: step_out(error)()
 
     async def __aenter__(self) -> Run:
         depth = len(self._open)
@@ -90,7 +102,7 @@ class RunBlock(Block[Run]):
             raise
 
     async def _aenter(self, generator: FrameType | None) -> Run:
-        near, given_up = list(context.nearby()), threading.Event()
+        near, given_up = Nearby.now(), threading.Event()
         opening = threads.in_thread(lambda: self.begin(near, given_up), "snapguard-entry")
         try:
             await ASYNCIO.wait(opening)
@@ -100,7 +112,7 @@ class RunBlock(Block[Run]):
             raise
         session, opened = opening.result()
         self._open.append((self._make_current(session, opened, generator), generator is not None))
-        return session.run
+        return handle_of(session)
 
     def _abandon(self, opening: "Future[tuple[Session, bool]]") -> None:
         if opening.exception() is None:
@@ -109,7 +121,7 @@ class RunBlock(Block[Run]):
     def _make_current(
         self, session: Session, opened: bool, generator: FrameType | None
     ) -> _StepOut:
-        leave_context = context.enter(context.frame_of(session), generator)
+        leave_context = context.enter(context.place_in(session), generator)
 
         def step_out(error: BaseException | None) -> Callable[[], None]:
             leave_context()
@@ -175,21 +187,25 @@ async def _allow_for_release(leaving: "Future[None]", interruption: BaseExceptio
 
 
 class NamedRunBlock(RunBlock):
+    """Enters the run that its terms name."""
+
     def __init__(self, terms: Terms, store: StoreLike) -> None:
         super().__init__()
         self.clean_ending = terms.clean_ending
         self._terms = terms
         self._store = store
 
-    def begin(self, near: list[context.Frame], given_up: threading.Event) -> tuple[Session, bool]:
-        terms, around = self._terms, [frame.session for frame in near]
-        if (replay := sessions.to_join(terms, around)) is not None:
+    def begin(self, near: Nearby, given_up: threading.Event) -> tuple[Session, bool]:
+        terms = self._terms
+        if (replay := sessions.to_join(terms, [*near.around, *near.in_streams])) is not None:
             replay.add_user()
             return replay, False
-        for session in (*around, *process_wide.values()):
-            if self._is_this_run(session):
-                with suppress(errors.NoActiveRun):
-                    return self._join(session), False
+        around = [*near.around, *process_wide.values()]
+        for session in filter(self._is_this_run, (*around, *near.in_streams)):
+            with suppress(errors.NoActiveRun):
+                self._join(session)
+                (session.add_user if session in around else session.add_opener)()
+                return session, session not in around
         return open_session(journals_of(self._store), terms, given_up), True
 
     def _is_this_run(self, session: Session) -> bool:
@@ -200,7 +216,7 @@ class NamedRunBlock(RunBlock):
         one, other = journals_of(self._store).location, session.journal.store or ""
         return one == other or os.path.realpath(one) == os.path.realpath(other)
 
-    def _join(self, session: Session) -> Session:
+    def _join(self, session: Session) -> None:
         journal, terms = session.journal, self._terms
         if terms.pinned != r.Pinned({}):
 
@@ -213,8 +229,6 @@ class NamedRunBlock(RunBlock):
 
             journal.transact(build)
         sessions.take_class(session, terms)
-        session.add_user()
-        return session
 
 
 def run(

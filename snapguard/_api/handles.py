@@ -12,6 +12,7 @@ from snapguard._journal.journal import Journal
 from snapguard._journal.stored import StoredStep, step_state
 from snapguard._model import records as r
 from snapguard._model.memory import Memory
+from snapguard._model.rules.settling import is_worth_asking
 from snapguard._model.state import RunStatus
 from snapguard._model.step import NO_RESULT, Step
 from snapguard._tools import fence
@@ -56,9 +57,7 @@ class RunView:
 
     def steps(self) -> list[Step]:
         journal = self._journal
-        return journal.read(
-            lambda state: [StoredStep(journal, state.steps[n]) for n in sorted(state.steps)]
-        )
+        return journal.read(lambda state: [StoredStep(journal, step) for step in state.steps()])
 
     def step(self, n: int) -> Step:
         journal = self._journal
@@ -67,9 +66,7 @@ class RunView:
     def dirty(self) -> list[Step]:
         """The steps that may or may not have happened."""
         journal = self._journal
-        return journal.read(
-            lambda state: [StoredStep(journal, state.dirty[n]) for n in sorted(state.dirty)]
-        )
+        return journal.read(lambda state: [StoredStep(journal, step) for step in state.dirty()])
 
     def briefing(self, max_chars: int = 4000) -> str:
         """What a model with no context needs to carry on, from the store alone."""
@@ -108,18 +105,18 @@ class Operator(RunView):
         journal = self._journal
 
         async def look(n: int) -> StoredStep:
-            job = Job(lambda draft: StoredStep(journal, draft.state.steps[n]).preload())
+            job = Job(lambda draft: StoredStep(journal, draft.state.step(n)).preload())
             return await run_job(driver, journal, job)
 
         numbers = sorted(step.number for step in await driver.offload(self.dirty))
         for number in reversed(numbers):
             step = await look(number)
-            if step.status == "dirty" and not step.progress.lingering:
+            if is_worth_asking(step.progress):
                 await self._ask(step, driver)
         return [step for n in numbers if (step := await look(n)).status != "dirty"]
 
     async def _ask(self, step: StoredStep, driver: Driver) -> None:
-        await settling.ask(step, settling.tool_for(self._journal, step), driver)
+        await settling.ask(step, settling.tool_for(self._journal, step.progress), driver)
 
     def pin(
         self, pins: Mapping[str, Any] | None = None, allow_paths: fence.Paths | None = None

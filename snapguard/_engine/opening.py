@@ -6,7 +6,6 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from snapguard._api.run import Run
 from snapguard._engine.session import Session, open_sessions, release
 from snapguard._engine.undo import empty_memory
 from snapguard._journal import snapshots
@@ -66,7 +65,6 @@ def open_session(
         release(journal, owner)
         raise
     journal.repair = session.repair
-    session.run = Run(session)
     open_sessions.add(session)
     journals.warn_if_disk_is_low()
     return session

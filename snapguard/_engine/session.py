@@ -1,67 +1,74 @@
 """Owning a run, from entry to exit."""
 
-from __future__ import annotations
-
 import logging
 import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 from msgspec.structs import force_setattr
 
+from snapguard._engine import settling, tracing
+from snapguard._engine.drivers import Driver
+from snapguard._engine.executor import Executor, Memorize
+from snapguard._engine.runner import Runner
 from snapguard._journal.jobs import Draft, Job
 from snapguard._journal.journal import Journal
 from snapguard._journal.journal_store import JournalStore
 from snapguard._journal.snapshots import Capture, Snapshotter
+from snapguard._journal.stored import StoredStep
 from snapguard._model import errors
 from snapguard._model import records as r
 from snapguard._model.memory import Memory
 from snapguard._model.owner import Owner
+from snapguard._model.rules import ending
+from snapguard._model.rules.settling import never_started
 from snapguard._os import processes, threads
 from snapguard._os.clock import Deadline
 from snapguard._tools import callers
+from snapguard._tools.call import Call
 from snapguard._tools.tool import Tool, defined_tools
 from snapguard._values.optional_fields import Shapes
 
-if TYPE_CHECKING:
-    from snapguard._api.run import Run
-    from snapguard._engine.runner import Attempt
-    from snapguard._replay.answers import Replayer
-
 log = logging.getLogger("snapguard")
 _TRIES_AT_EXIT = 6
-open_sessions: set[Session] = set()
+_STEPS_BETWEEN_DISK_CHECKS = 100
+open_sessions: "set[Session]" = set()
 os.register_at_fork(after_in_child=open_sessions.clear)
 
 
-class Session:
-    run: Run
+class Session(Executor):
+    """One owner's time in a run: its memory, its calls, and its exit.
+
+    The run stays owned while it has users, which are its `with` blocks and its unfinished calls.
+    """
+
+    new_runner: Callable[[Any, Call], Runner] = Runner
 
     def __init__(
         self, journals: JournalStore | None, journal: Journal, owner: Owner, memory: Memory
     ) -> None:
+        super().__init__(journal, owner)
         self.journals = journals
-        self.journal = journal
         self.owner = owner
+        self.past = journal  # where earlier steps are recorded
+        self.handle: object = None  # the one `Run` that programs see
         self.resumed = journal.state.times_entered > 0
         self.snapshotter = Snapshotter(memory, journal.settings, journal.sealer.digest)
         self.classless = False  # the program names no memory class and takes whatever is stored
-        self.replayer: Replayer | None = None
-        self.active: dict[int, Attempt] = {}  # steps whose last outcome is not yet durable
-        self.waits: dict[Attempt, int] = {}  # calls that wait for a running step
         self.callers = callers.callers(journal)
         self.tools: dict[str, Tool] = {}
-        self.shapes: dict[str, list[Shapes]] = {}  # of each tool's arguments in earlier entries
-        self.reused: list[int] = []  # unremarkable reuses, written with the next commit
-        self.recall_until = 0.0  # the steady time until which a reuse need not ask the store
+        self.shapes: dict[str, list[Shapes]] = {}  # of each tool's arguments in earlier steps
         self.leaving: r.Left | None = None
         self.closed = False
-        self.crashed = False
+        self.users = 1
+        self._openers = 1  # blocks of which the last to end leaves the run
+        self._reused: list[int] = []  # unremarkable reuses, written with the next outcome
         self._newest = Capture(0, None, {})
-        self.users = 1  # entries, and calls that have not ended
         self._lock = threading.Lock()
+        tracing.load_if_configured()
 
     @property
     def is_open(self) -> bool:
@@ -86,10 +93,10 @@ class Session:
             self.users += 1
 
     def drop_user(self) -> None:
-        if self._drop_hold():
+        if self._was_last_user():
             threads.in_thread(self._close_late, "snapguard-exit")
 
-    def _drop_hold(self) -> bool:
+    def _was_last_user(self) -> bool:
         """True for the one caller that must now close."""
         with self._lock:
             self.users -= 1
@@ -97,7 +104,14 @@ class Session:
             self.closed = self.closed or is_last
             return is_last and self.journal.pid == os.getpid()
 
-    def check_owner(self, draft: Draft) -> None:
+    def add_opener(self) -> None:
+        """For a block that is no part of the one that opened the run, and may outlast it."""
+        with self._lock:
+            if not self._openers:
+                raise errors.NoActiveRun(f"Run {self.journal.run_id!r} has been left.")
+            self._openers, self.users = self._openers + 1, self.users + 1
+
+    def check_may_start(self, draft: Draft) -> None:
         current = draft.state.owner
         if current != self.owner:
             now = f"now belongs to {current}" if current else "was given up as lost"
@@ -106,12 +120,10 @@ class Session:
                 "it. Its lease ran out. Leave the run and enter it again."
             )
 
-    def check_name(self, tool: Tool) -> None:
+    def take_tool(self, tool: Tool) -> None:
         """Steps are matched by name, so one name must not mean two tools."""
         known = self.tools.get(tool.name)
-        if known is tool:
-            return
-        module = known.module if known else self.journal.state.modules.get(tool.name)
+        module = known.module if known else self.journal.state.module_of(tool.name)
         if None not in (module, tool.module) and module != tool.module:
             rivals = [known] if known else defined_tools(tool.name)
             if any(rival.module == module and _file(rival) != _file(tool) for rival in rivals):
@@ -121,11 +133,44 @@ class Session:
                 )
         self.tools[tool.name] = tool
 
-    def newest(self, capture: Capture) -> Capture:
+    async def ask(self, step: StoredStep, driver: Driver) -> None:
+        """Try to settle a dirty step."""
+        tool = settling.tool_for(self.journal, step.progress, self.callers)
+        await settling.ask(step, tool, driver)
+
+    def memory_before(self) -> Memorize:
+        return partial(self.newest, self.snapshotter.capture())
+
+    def memory_after(self, step: int) -> Memorize | None:
+        if self._reused:
+            self._flush_reuses()
+        if self.leaving is not None and self.leaving.ending != "completed":
+            return None
+        try:
+            return partial(self._if_owner, self.snapshotter.capture())
+        except errors.SnapguardError as error:
+            log.warning("Memory was not saved after step %d. %s", step, error)
+            return None
+
+    def _if_owner(self, capture: Capture, draft: Draft) -> Capture:
+        return self.newest(capture) if draft.state.owner == self.owner else Capture(0, None, {})
+
+    def newest(self, capture: Capture, draft: Draft | None = None) -> Capture:
         """Commits may come in another order than snapshots, and memory must not go backwards."""
         if capture.order >= self._newest.order:
             self._newest = capture
         return self._newest
+
+    def note_start(self, step: int) -> None:
+        if self.journals is not None and step % _STEPS_BETWEEN_DISK_CHECKS == 0:
+            self.journals.warn_if_disk_is_low()
+
+    def note_reuse(self, step: int) -> None:
+        self._reused.append(step)
+
+    def note_unrecorded(self, step: int, error: Exception) -> None:
+        late = "The outcome of step %d is not recorded yet, and will be before anything else. %s"
+        log.warning(late, step, error)
 
     def adopt(self, memory: Memory, digest: bytes | None) -> None:
         """Make a stored snapshot the current memory, in the same object if the class allows."""
@@ -143,43 +188,47 @@ class Session:
         capture = self.snapshotter.capture()
 
         def build(draft: Draft) -> None:
-            self.check_owner(draft)
+            self.check_may_start(draft)
             self.add_memory(draft, capture)
 
         return Job(build)
 
     def add_memory(self, draft: Draft, capture: Capture) -> None:
-        _, digest, blobs = self.newest(capture)
+        newest = self.newest(capture)
+        digest, blobs = newest.digest, newest.blobs
         state = draft.state
         # A program without a class leaves `next_tool` as it found it.
         is_news = digest != state.memory or (state.memory_tool is not None and not self.classless)
         if digest is not None and is_news:
             draft.add(r.Saved(digest), None, blobs)
 
-    def flush_reuses(self) -> None:
-        if self.reused:
-            steps, self.reused = tuple(self.reused), []
+    def _flush_reuses(self) -> None:
+        steps, self._reused = tuple(self._reused), []
+        if steps:
             self.journal.enqueue(Job(lambda draft: draft.add(r.Reused(steps)), ()))
 
     def repair(self, draft: Draft) -> None:
-        """An intent can land although its append failed. Its body never started."""
+        """End the steps whose intent landed although its append failed."""
         if draft.state.owner == self.owner:
-            for number in draft.state.running.keys() - self.active.keys():
-                if draft.state.steps[number].began.ticket is None:
-                    draft.add(r.Ended(number, "not_applied", cause="pause"), r.Outcome())
+            for step in never_started(draft.state, self.owner, self.active):
+                draft.add(ending.ended(step.number, ending.Report("never started")), r.Outcome())
 
-    def leave(self, ending: r.Left, *, save: bool) -> Callable[[], None]:
+    def leave(self, how: r.Left, *, save: bool) -> Callable[[], None]:
         """Stop taking calls. Returns the rest of the exit, which blocks."""
+        with self._lock:
+            self._openers -= 1
+            if self._openers > 0:
+                return self.drop_user
         capture = problem = None
         if save and self.is_open:
             try:
                 capture = self.snapshotter.capture()
             except errors.SnapguardError as error:
-                problem, ending = error, r.Left("failed", str(error)[:200])
-        self.leaving = ending
+                problem, how = error, r.Left("failed", str(error)[:200])
+        self.leaving = how
 
         def finish() -> None:
-            if self._drop_hold():
+            if self._was_last_user():
                 self._close(capture)
             elif capture is not None and not self.closed:
                 self._persist(lambda draft: self._add_last_memory(draft, capture))
@@ -198,10 +247,10 @@ class Session:
                 self._add_last_memory(draft, capture)
                 draft.add(self.leaving)
             elif capture is not None and capture.order > self._newest.order:
-                self.check_owner(draft)
+                self.check_may_start(draft)
 
         try:
-            self.flush_reuses()
+            self._flush_reuses()
             self._persist(build)
         except errors.StoreUnavailable as error:
             if not self.journal.owes:
@@ -242,8 +291,8 @@ class Session:
     def release(self) -> None:
         release(self.journal, self.owner)
         open_sessions.discard(self)
-        for attempt in list(self.active.values()):
-            attempt.wake_waiters()
+        for step in list(self.active.values()):
+            step.wake_waiters()
 
 
 def release(journal: Journal, owner: Owner) -> None:

@@ -20,7 +20,12 @@ _TAGS_IN_ORDER = (
     "$decimal $uuid $path $date $time $datetime $timedelta $enum $object $url $opaque"
 )
 _TAG_NAMES = _TAGS_IN_ORDER.split()
-_RECORDS: dict[str, Any] = {kind.__name__: kind for kind in get_args(r.Record)}
+
+
+# A kind keeps the name that it first had here. A fixture is not sealed, so it is never upgraded.
+KINDS: dict[Any, str] = {k: k.__name__ for k in get_args(r.Record) if k is not r.Upgraded}
+KINDS[r.StoppedACall] = "Met"
+_RECORDS = {name: kind for kind, name in KINDS.items()}
 NOBODY = Owner("", "fixture", 0)
 _LEFT_OUT = ("memory", "owner", "allow_paths")
 

@@ -69,6 +69,8 @@ class DirtyStep(_AboutStep):
 class AlreadyDone(_AboutStep):
     """The call is finished and has no result to return. `step` is the finished call, if any."""
 
+    _is_a_match = True  # false if only its target's position has been reached
+
 
 class AmbiguousCall(_AboutStep):
     """The call may or may not be the same as the finished `step`."""

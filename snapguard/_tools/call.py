@@ -69,6 +69,9 @@ def _warn_of_factory(tool: str, field: str) -> None:
 
 
 class Call:
+    """One call of a tool, frozen before its body can change anything: what the rules are asked,
+    and what its intent stores."""
+
     def __init__(
         self,
         journal: Journal,
@@ -76,11 +79,14 @@ class Call:
         bound: Bound,
         scope: tuple[str, ...] = (),
         ancestors: tuple[int, ...] = (),
+        undoes: tuple[int, ...] = (),
     ) -> None:
         self.journal = journal
         self.tool = tool
         self.bound = bound
-        self.undoes: tuple[int, ...] = ()
+        self.undoes = undoes
+        self.beside: object = None  # the run and scope of a generator that waits between items
+        self._stored: tuple[Intent, dict[bytes, bytes]] | None = None
         self._depth = journal.settings.nesting_limit
         self._scope = scope
         self._place_parts: dict[str, bytes] = {}
@@ -117,7 +123,9 @@ class Call:
         if tool.traits or tool.receiver or tool.instance is not None or self._holds_objects:
             identity += self._take_traits()
         self.request = Request(
+            tool.name,
             identity,
+            self.digest,
             options.repeat,
             options.idempotent,
             target,
@@ -125,10 +133,16 @@ class Call:
             ancestors,
             options.warn_once,
         )
-        self.paths = [path for name in options.writes for path in self._paths(name)]
+        self.paths: list[Any] = []
+        for name in options.writes:
+            self.paths += self._paths(name)
+        self.has_secrets = bool(self.secrets)
+        # Calls that share none of these cannot affect each other's decision.
+        self.keys: tuple[bytes | str, ...] = identity if target is None else (*identity, target)
 
     def _take(self, name: str, value: Any) -> None:
-        is_secret = self.tool.names(self.tool.redacted, name) or is_credential(name[-100:])
+        redacted = self.tool.redacted
+        is_secret = is_credential(name[-100:]) or bool(redacted and self.tool.names(redacted, name))
         name = storable(name)
         self.arguments[name] = argument = Argument(value, self._depth, is_secret=is_secret)
         self._exact[name] = argument.revealed
@@ -165,6 +179,8 @@ class Call:
         lean = self._thinned(thinner) if self.has_optional_fields else ()
         found |= {f"default {label}": value for label, value in thinner.defaults.items()}
         found |= {f"filled {label}": canonical(made) for label, made in thinner.filled.items()}
+        if thinner.given:  # which is all that tells two partial updates apart
+            found["given the choice of fields"] = canonical(sorted(thinner.given))
         self.traits = self.traits | {k: self.short_digest(v) for k, v in found.items()}
         for label in thinner.unsure:
             _warn_of_factory(tool.name, label)
@@ -187,7 +203,7 @@ class Call:
         """Spell the call as it was when its classes had other fields."""
         more = (digest for shapes in earlier for digest in self._thinned(self._thinner(shapes)))
         identity = tuple(dict.fromkeys((*self.request.identity, *more)))
-        self.request = replace(self.request, identity=identity)
+        self.request, self.keys = replace(self.request, identity=identity), (*self.keys, *identity)
 
     def _place(self, target: str, position: str | int | None) -> tuple[str, int]:
         given = (
@@ -219,7 +235,8 @@ class Call:
         tool, outside = self.tool, {}
         if self._is_plain and not tool.options.ignore:
             for name, argument in self.arguments.items():
-                self._stable(name, argument)
+                if argument.opaque or argument.classes or argument.reduced:
+                    self._stable(name, argument)
             self.outside_key, self.identifying = {}, self.arguments
             return (self._whole,)
         kept = [name for name in self.arguments if not tool.names(tool.options.ignore, name)]
@@ -320,9 +337,10 @@ class Call:
                 changed.append(name)
         return changed
 
-    @functools.cached_property
     def stored(self) -> tuple[Intent, dict[bytes, bytes]]:
         """The intent and its blobs."""
+        if self._stored is not None:
+            return self._stored
         blobs: dict[bytes, bytes] = {}
         echoes = Echoes(self.secrets)
         args = {k: v.store(self.journal, echoes, blobs) for k, v in self.arguments.items()}
@@ -334,10 +352,6 @@ class Call:
             hint, template = hints.fill(options.compensation, values, self.secrets, hidden)
         keep = options.store_result
         template, outside = template if keep else None, self.outside_key or None
-        return Intent(args, hint, template, outside, keep, self._secret_in_key, self.traits), blobs
-
-    @property
-    def keys(self) -> tuple[bytes | str, ...]:
-        """Calls that share none of these cannot affect each other's decision."""
-        target = self.request.target
-        return self.request.identity if target is None else (*self.request.identity, target)
+        intent = Intent(args, hint, template, outside, keep, self._secret_in_key, self.traits)
+        self._stored = intent, blobs
+        return self._stored

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from snapguard._model.errors import UsageError
 from snapguard._tools import frameworks, traits
 from snapguard._tools.options import Options
@@ -18,11 +20,11 @@ from snapguard._values.show import storable
 from snapguard._values.tree import pack
 
 _P = inspect.Parameter
-_defined: dict[str, "weakref.WeakValueDictionary[int, Tool]"] = {}
+_defined: dict[str, dict[int, "weakref.ref[Tool]"]] = {}
 _serial = itertools.count()
 
 
-class Bound(NamedTuple):
+class Bound(Struct, frozen=True):
     """One call's arguments by name, defaults filled in and `**kwargs` spread out."""
 
     values: dict[str, Any]
@@ -41,7 +43,7 @@ class Home(NamedTuple):
 
 
 class Tool:
-    """Without a function, it describes a tool whose arguments arrive as a dict."""
+    """A guarded function with its options. With no function, its arguments arrive as a dict."""
 
     def __init__(self, options: Options, function: Callable[..., Any] | None = None) -> None:
         name = options.name or getattr(function, "__qualname__", None)
@@ -56,16 +58,21 @@ class Tool:
         self.defaults: dict[str, Any] = {}
         self.parameters: dict[str, _P] = {}
         self.spread: str | None = None  # the name of `**kwargs`
-        self.last_closure: dict[str, Callable[[], Any]] = {}  # kept by `witness`
+        self.last_closure: dict[str, Callable[[], Any]] = {}  # kept by `callers`
         is_keyed = options.key is not None or options.target is not None
         self.traits = traits.of_code(function, is_named=bool(options.name), is_keyed=is_keyed)
         self.is_declared = bool(options.name) and is_keyed  # the user has said all that counts
         self.instance = traits.receiver_of(function)
+        is_bare = inspect.isfunction(function) and function.__closure__ is None
+        self.may_capture = not is_bare or self.name.endswith("<lambda>")
         self.home: Home | None = None
         self.home_trait: traits.Traits = {}
         if function is not None:
             self._inspect(function)
-        _defined.setdefault(self.name, weakref.WeakValueDictionary())[next(_serial)] = self
+            namesakes = _defined.setdefault(self.name, {})
+            serial = next(_serial)
+            # `dict.pop` runs no Python code, in which a signal handler's exception would be lost.
+            namesakes[serial] = weakref.ref(self, functools.partial(namesakes.pop, serial))
 
     @property
     def body(self) -> Callable[..., Any]:
@@ -217,7 +224,10 @@ class Tool:
 def layers(function: Any) -> list[Any]:
     """A callable, and each one that its decorators wrap."""
     found: list[Any] = []
-    found.append(inspect.unwrap(function, stop=found.append))
+    found.append(last := inspect.unwrap(function, stop=found.append))
+    # A decorator without `functools.wraps` shows only by taking any arguments.
+    if inspect.isfunction(last) and last.__code__.co_flags & inspect.CO_VARARGS:
+        found += filter(inspect.iscoroutinefunction, traits.cells(last).values())
     return found
 
 
@@ -229,13 +239,13 @@ def wraps_async(function: Any) -> bool:
 
 def defined_tools(name: str) -> list[Tool]:
     """The tools of that name that this process has, oldest first."""
-    return list(_defined.get(name, {}).values())
+    return [tool for held in _defined.get(name, {}).copy().values() if (tool := held())]
 
 
 def only_tool(name: str, module: str | None) -> Tool | None:
     """The tool that a recorded step belongs to, unless that would be a guess."""
     for last_look in (False, True):
-        tools = [tool for tool in defined_tools(name) if tool.function is not None]
+        tools = defined_tools(name)
         tools = [tool for tool in tools if tool.module == module] or tools
         if not tools or len({tool.module for tool in tools}) > 1:
             return None

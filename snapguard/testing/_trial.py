@@ -102,7 +102,7 @@ class Trial:
 
     def _doubts(self) -> list[_Doubt]:
         def cut_short(state: RunState) -> list[StepState]:
-            unsettled = (*state.dirty.values(), *state.running.values())
+            unsettled = (*state.dirty(), *state.running())
             return [s for s in unsettled if s.duration is None and not s.began.harmless]
 
         doubts: list[_Doubt] = []
@@ -130,7 +130,7 @@ class Trial:
 
     def _truth(self, doubt: _Doubt) -> tuple[bool, Any] | None:
         """Whether the step was applied and its result, if the sweep saw enough to know."""
-        if doubt.step.began.ticket is not None:
+        if doubt.step.is_outside:
             return None
         note = body_note(self._folder, doubt.run_id, doubt.step.number)
         if not note.exists():

@@ -259,3 +259,94 @@ def test_a_scope_still_decorates_a_function():
         scoped = run.scope("again")(lambda: where("x"))
         where("x"), scoped(), scoped()
     assert labels("r") == ["x", "x"]
+
+
+def test_threads_with_a_copied_context_follow_a_stream_under_a_thread_pool():
+    def stream(who):
+        with snapguard.run(who):
+            yield who
+            yield in_a_thread("second")
+            yield in_a_thread("third")
+
+    async def read(who):
+        items = [item async for item in iterate_in_threadpool(stream(who))]
+        with pytest.raises(NoActiveRun):
+            where("the reader")
+        return items
+
+    async def main():
+        return await asyncio.gather(read("north"), read("south"))
+
+    assert asyncio.run(main()) == [["north"] * 3, ["south"] * 3]
+
+
+def test_a_stream_outlasts_the_abandoned_one_whose_run_it_joined():
+    async def main():
+        async for _ in streaming("r"):
+            break
+        return [item async for item in streaming("r")]
+
+    assert asyncio.run(main()) == ["r"] * 10
+    assert snapguard.inspect("r").status == "completed"
+
+
+def campaigns(run):
+    for name in ("spring", "autumn"):
+        with run.scope(name):
+            yield name
+
+
+def test_a_reader_that_counts_on_a_generators_scope_is_refused_and_not_skipped():
+    with snapguard.run("r") as run, pytest.raises(snapguard.AmbiguousCall, match="generator"):
+        for _ in campaigns(run):
+            where("ana")
+
+
+def test_a_call_that_1_0_recorded_in_a_generators_scope_is_not_repeated(monkeypatch):
+    with snapguard.run("r") as run:
+        with monkeypatch.context() as as_it_was, run.scope("spring"):
+            as_it_was.setattr(where.__snapguard__, "home_trait", None)
+            where("ana")
+        with pytest.raises(snapguard.AmbiguousCall, match="generator"):
+            for _ in campaigns(run):
+                where("ana")
+    assert labels("r") == ["ana"]
+
+
+@pytest.fixture
+def by_hand(request):
+    request.addfinalizer((generator := customer.__wrapped__("by hand")).close)
+    next(generator)
+
+
+def test_a_fixture_or_a_class_may_drive_its_generator_by_hand(by_hand):
+    class Customer:
+        def __enter__(self):
+            self.generator = customer.__wrapped__("in a class")
+            next(self.generator)
+
+        def __exit__(self, *error):
+            self.generator.close()
+
+    with Customer():
+        assert where("x") == "in a class"
+    assert where("x") == "by hand"
+
+
+def test_blocking_tools_in_the_tasks_of_a_stream_under_trio():
+    trio = pytest.importorskip("trio")
+
+    async def stream():
+        async def task():
+            where("task")
+
+        with snapguard.run("r"):
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(task)
+            yield
+
+    async def main():
+        return [item async for item in stream()]
+
+    trio.run(main)
+    assert labels("r") == ["task"]

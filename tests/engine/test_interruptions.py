@@ -211,6 +211,10 @@ def logged(function):
     return wrapper
 
 
+def bare(function):
+    return lambda *arguments: function(*arguments)
+
+
 def made_blocking(function):
     @functools.wraps(function)
     def wrapper(*arguments):
@@ -219,7 +223,7 @@ def made_blocking(function):
     return wrapper
 
 
-@pytest.mark.parametrize("decorator", [logged, made_blocking])
+@pytest.mark.parametrize("decorator", [logged, bare, made_blocking])
 def test_a_plain_decorator_around_an_async_tool(decorator):
     sent = []
 
@@ -233,10 +237,10 @@ def test_a_plain_decorator_around_an_async_tool(decorator):
     async def inside_a_loop():
         return await asyncio.gather(send("bo"), send("bo"))
 
-    finish = asyncio.run if decorator is logged else lambda result: result
+    finish = (lambda result: result) if decorator is made_blocking else asyncio.run
     with snapguard.run("r"):
         assert [finish(send("ana")), finish(send("ana"))] == [1, 1]
-        if decorator is logged:
+        if decorator is not made_blocking:
             assert asyncio.run(inside_a_loop()) == [2, 2]
     assert set(statuses()) == {"done"} and len(sent) == len(statuses())
 

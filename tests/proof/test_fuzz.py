@@ -129,11 +129,11 @@ def journal():
 def read_all(journal, rows):
     """What a resume, `show` and `check` read."""
     again = Journal("r", Rows(rows), journal.sealer, "memory", journal.settings)
-    steps = again.read(lambda state: [StoredStep(again, step) for step in state.steps.values()])
+    steps = again.read(lambda state: [StoredStep(again, step) for step in state.steps()])
     again.verify_latest()
     for step in steps:
         step.preload()
-    for target in again.state.ledger.targets.values():
+    for target in again.state.ledger.in_bucket(None):
         target.entry()
     text = timeline_text(again)
     list(verified(again))

@@ -7,8 +7,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec.structs import replace
 
-from snapguard._engine.bodies import Ending
-from snapguard._engine.outside import CutShort
+from snapguard._engine.endings import CutShort, Ending, ToolError
 from snapguard._model.errors import UsageError
 from snapguard._tools.options import Options
 
@@ -34,13 +33,8 @@ _SKIPPED = frozenset(
 # A model rewords these when it retries a command.
 _SHELL_REMARKS = ("description", "timeout", "run_in_background")
 _SHELL_TIMED_OUT = re.compile(r"\A(Exit code \d+\s+)?Command (timed out|was interrupted)")
-_OTHER_TIMED_OUT = re.compile(r"(?i)\A.{0,200}(timed? ?out|connection closed)")
 
 _Id = Annotated[str, msgspec.Meta(min_length=1, max_length=200)]
-
-
-class ToolError(Exception):
-    """A failure that the tool reported."""
 
 
 class HookEvent(msgspec.Struct, kw_only=True, tag_field="hook_event_name"):
@@ -93,10 +87,10 @@ class PostToolUseFailure(ToolEvent, tag=True):
 
     def ending(self) -> Ending:
         text = str(self.error)
-        # A command's own output may speak of timeouts, and a failing test must stay repeatable.
-        timed_out = _SHELL_TIMED_OUT if self.tool_name in _SHELLS else _OTHER_TIMED_OUT
-        cut_short = self.is_interrupt or timed_out.match(text)
-        return Ending(error=CutShort(text) if cut_short else ToolError(text))
+        error = ToolError(text)
+        error.is_output = self.tool_name in _SHELLS  # a failing test must stay repeatable
+        is_cut_short = self.is_interrupt or (error.is_output and _SHELL_TIMED_OUT.match(text))
+        return Ending(error=CutShort(text) if is_cut_short else error)
 
 
 class PermissionDenied(ToolEvent, tag=True):

@@ -7,8 +7,7 @@ import weakref
 from collections.abc import Callable
 
 from snapguard._api import ambient
-from snapguard._api.entering import NamedRunBlock, RunBlock
-from snapguard._engine import context
+from snapguard._api.entering import NamedRunBlock, Nearby, RunBlock
 from snapguard._engine.opening import Terms
 from snapguard._engine.session import Session
 from snapguard._journal.journal_store import JournalStore
@@ -29,7 +28,7 @@ class _Share:
         self.session: Session | None = None
 
 
-_shares: "weakref.WeakValueDictionary[tuple[int, str, str], _Share]" = weakref.WeakValueDictionary()
+_shares: dict[tuple[int, str, str], "weakref.ref[_Share]"] = {}
 _finding = threading.Lock()
 
 
@@ -40,10 +39,15 @@ class ConversationBlock(NamedRunBlock):
         # A conversation can always go on, so it is never known to be completed.
         terms = Terms(run_id=run_id, classless=True, wait=wait, clean_ending="paused")
         super().__init__(terms, journals)
+        key = os.getpid(), journals.location, run_id
         with _finding:
-            self._share = _shares.setdefault((os.getpid(), journals.location, run_id), _Share())
+            # No weak dict: Python swallows what a signal handler raises in its callback.
+            for unused in [other for other, held in _shares.items() if held() is None]:
+                del _shares[unused]
+            self._share = (key in _shares and _shares[key]()) or _Share()
+            _shares[key] = weakref.ref(self._share)
 
-    def begin(self, near: list[context.Frame], given_up: threading.Event) -> tuple[Session, bool]:
+    def begin(self, near: Nearby, given_up: threading.Event) -> tuple[Session, bool]:
         share = self._share
         with share.lock:
             if share.session is None or not share.session.is_open:
@@ -86,7 +90,7 @@ def _has_calls(session: Session) -> bool:
 class AmbientBlock(RunBlock):
     """Joins the run that SNAPGUARD_RUN names."""
 
-    def begin(self, near: list[context.Frame], given_up: threading.Event) -> tuple[Session, bool]:
-        session = ambient.frame("The agent").session
+    def begin(self, near: Nearby, given_up: threading.Event) -> tuple[Session, bool]:
+        session = ambient.place("The agent").session
         session.add_user()
         return session, False
