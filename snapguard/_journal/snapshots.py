@@ -5,6 +5,7 @@ import logging
 import threading
 import typing
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -46,8 +47,7 @@ class Stored(NamedTuple):
 
     def shown(self) -> dict[str, Any]:
         """Redacted JSON data, without the user's class."""
-        fields: dict[str, Any] = shown({k: tree.unpack(v) for k, v in self.fields.items()})
-        return fields
+        return dict(shown({k: tree.unpack(v) for k, v in self.fields.items()}))
 
 
 class Snapshotter:
@@ -78,8 +78,7 @@ class Snapshotter:
             self._class_name = getattr(cls, "_stands_for", None) or classes.name_of(cls)
             self._names = cls.__struct_fields__
             self._fields: dict[str, bytes] = {}
-            self._unknown: list[bytes | None] = [None] * len(self._names)
-            self._marks = self._unknown
+            self._marks: list[bytes | None] = [None] * len(self._names)
 
     def capture(self) -> Capture:
         with self._lock:
@@ -94,7 +93,7 @@ class Snapshotter:
                     self._fields = fields
                 # Another thread may have changed a field, and back, since it was fingerprinted.
                 is_steady = marks == self._fingerprinter.of(self.memory)
-                self._marks = marks if is_steady else self._unknown
+                self._marks = marks if is_steady else [None] * len(marks)
             return self._last
 
     def start_from(self, digest: bytes | None) -> Capture:
@@ -271,10 +270,8 @@ def as_any(stored: Stored) -> Memory:
     """The snapshot as its own class if that is loaded and still fits, else as a stand-in."""
     cls = classes.loaded(*stored.class_name)
     if cls and issubclass(cls, Memory) and cls.schema_version == stored.schema_version:
-        try:
+        with suppress(SchemaMismatch):
             return as_class(stored, cls)
-        except SchemaMismatch:
-            pass
     try:
         values = {name: load(content, Foreign) for name, content in stored.fields.items()}
     except Unrestorable as error:

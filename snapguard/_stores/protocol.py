@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 
 from snapguard._model.errors import RunPruned
 from snapguard._model.owner import Owner
+from snapguard._values.scalars import odd_bytes, odd_text
 
 
 class Tip(NamedTuple):
@@ -148,13 +149,8 @@ class Backend(Protocol):
     def close(self) -> None: ...
 
 
-def id_bytes(run_id: str) -> bytes:
-    """A run id may be any text, NUL and lone surrogates included."""
-    return run_id.encode("utf-8", "surrogatepass")
-
-
-def id_text(stored: bytes) -> str:
-    return stored.decode("utf-8", "surrogatepass")
+# A run id may be any text, NUL and lone surrogates included.
+id_bytes, id_text = odd_bytes, odd_text
 
 
 def pruned(run_id: str) -> RunPruned:

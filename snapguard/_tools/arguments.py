@@ -9,7 +9,7 @@ from snapguard._values import tree as t
 from snapguard._values.canonical import canonical
 from snapguard._values.classes import wraps_secret
 from snapguard._values.credentials import without_credentials
-from snapguard._values.encode import DEEPEST, Encoder, TooBig, TooDeep, is_own_tree
+from snapguard._values.encode import DEEPEST, Encoder, TooBig, TooDeep
 from snapguard._values.redact import REDACTED, holds_secret, redact_tree, secrets_of
 from snapguard._values.secrets import UNMISTAKABLE, Reach, Secrets
 from snapguard._values.show import one_line, shown
@@ -19,7 +19,6 @@ _MOST_ITEMS = 5_000_000
 _MOST_BYTES = 1 << 32  # MessagePack can hold no longer a canonical form
 _ANY_DEPTH = 100_000
 _PREVIEW = 200
-_PLAIN = {str, int, bool, type(None)}  # whose canonical form is their stored form
 
 
 class Argument:
@@ -38,9 +37,7 @@ class Argument:
     reduced: Sequence[Any] = ()  # the values in it that are spelled as their base type
 
     def __init__(self, value: Any, depth: int, *, is_secret: bool = False) -> None:
-        cls = type(value)
-        is_plain = not is_secret and cls in _PLAIN and is_own_tree(value)
-        if is_plain and (cls is not str or without_credentials(value) is value):
+        if not is_secret and _is_plain(value):
             self.tree = self.safe = value  # `safe` is the tree without credentials
             self.canonical = self.revealed = self.without_secrets = t.pack(value)
             return
@@ -58,8 +55,8 @@ class Argument:
             self.lost = f"it holds {self.opaque}"
 
     def _freeze(self, value: Any, depth: int, is_secret: bool, too_deep: str | None = None) -> None:
-        encoder = None if is_own_tree(value) else _encoder(depth, too_deep)
-        self.tree = encoder.encode(value) if encoder else value
+        encoder = _encoder(depth, too_deep)
+        self.tree = encoder.encode(value)
         self.is_secret = is_secret and holds_secret(self.tree)
         self.secrets = secrets_of(self.tree) if self.is_secret else self.secrets or Secrets()
         self.safe = REDACTED if self.is_secret else redact_tree(self.tree, found=self.secrets)
@@ -67,8 +64,6 @@ class Argument:
         is_clean = self.safe is self.tree or (not too_deep and self.safe == self.tree)
         self.without_secrets = self.canonical if is_clean else canonical(self.safe)
         self.has_secret = self.is_secret or self.without_secrets != self.canonical
-        if encoder is None:
-            return
         self.lost = encoder.inexact and f"it holds {encoder.inexact}"
         self.classes, self.reduced = encoder.classes, encoder.reduced
         if encoder.wrapped:
@@ -112,6 +107,13 @@ class Echoes:
             self.stored = secrets.reaching(Reach.STORED)
             self.shown = secrets.reaching(Reach.SHOWN, UNMISTAKABLE)
             self.shown += self.stored
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether it is its own tree and its own canonical form, and holds no credential."""
+    if type(value) is str:
+        return value.isascii() and without_credentials(value) is value
+    return value is None or (type(value) in (int, bool) and -(2**63) <= value < 2**64)
 
 
 def _encoder(depth: int, too_deep: str | None, *, reveal: bool = False) -> Encoder:

@@ -3,6 +3,7 @@
 import collections
 import enum
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from snapguard._values import classes, scalars
@@ -92,12 +93,9 @@ def _instance(tag: int, module: str, name: str, content: Any, other: Any = None)
     if cls is None:
         raise Unrestorable(f"its class {module}.{name} is not loaded; import it first")
     if tag == t.ENUM and issubclass(cls, enum.Enum):
-        try:
-            member = cls(content)
-            if member._value_ == content:
+        with suppress(ValueError):
+            if (member := cls(content))._value_ == content:
                 return member
-        except ValueError:
-            pass
     elif tag == t.URL and classes.is_url(cls):
         return cls(content)
     elif tag == t.OBJECT:

@@ -24,8 +24,7 @@ _BASES: dict[type, Any] = {
     set: set,
     frozenset: frozenset,
 }
-_ATOMS = {type(None), bool, float, bytes}
-_FLAT = {*_ATOMS, str, int}
+_FLAT = {type(None), bool, int, float, str, bytes}
 _MOST_NODES = 20_000_000
 DEEPEST = 10_000  # packing recurses in C, where too many levels crash the process
 _MOST_FLAT = 1000  # items
@@ -244,14 +243,6 @@ def _is_unicode(text: str) -> bool:
     except UnicodeEncodeError:
         return False
     return True
-
-
-def is_own_tree(value: Any) -> bool:
-    """True for the commonest immutable values, which need no walk."""
-    cls = type(value)
-    if cls is str:
-        return bool(value.isascii())
-    return cls in _ATOMS or (cls is int and -(2**63) <= value < 2**64)
 
 
 def dump(value: Any, depth: int, size: int) -> bytes:

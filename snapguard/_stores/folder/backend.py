@@ -204,21 +204,18 @@ class FolderBackend:
             return sum(map(files.folder_size, (self._runs, self._tombstones, self._scratch)))
 
     def free_space(self) -> int | None:
-        try:
+        with suppress(OSError):
             return shutil.disk_usage(self._root).free
-        except OSError:
-            return None
+        return None
 
     def close(self) -> None:
         """Each log holds its own files, so there is nothing to free."""
 
 
 def _read_mark(path: str) -> bytes:
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read(mark.LONGEST)
-    except OSError:
-        return b""
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        return file.read(mark.LONGEST)
+    return b""
 
 
 def _id_if_named(stored: bytes, name: str) -> str | None:
@@ -226,8 +223,6 @@ def _id_if_named(stored: bytes, name: str) -> str | None:
 
 
 def _is_abandoned(folder: Path) -> bool:
-    try:
-        with locks.locked(folder, 0):
-            return True
-    except OSError:
-        return False
+    with suppress(OSError), locks.locked(folder, 0):
+        return True
+    return False

@@ -44,8 +44,7 @@ def reach(content: bytes) -> tuple[int, float]:
     fields = content[: _REACH.size]
     if len(fields) < _REACH.size or not content.startswith(_checked(fields)):
         return 0, 0.0
-    seq, at = _REACH.unpack(fields)
-    return seq, at
+    return _REACH.unpack(fields)
 
 
 def summary(content: bytes) -> Summary:

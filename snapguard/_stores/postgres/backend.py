@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 
 from snapguard._model.errors import StoreUnavailable
 from snapguard._stores.postgres import schema
@@ -162,8 +163,7 @@ def _batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
 
 def _id_or_key(stored: bytes, key: bytes) -> str:
     """With its id damaged, a run is listed under its key, where it will not open."""
-    try:
-        run_id = id_text(stored)
-    except UnicodeDecodeError:
-        return key.hex()
-    return run_id if schema.run_key(run_id) == key else key.hex()
+    with suppress(UnicodeDecodeError):
+        if schema.run_key(run_id := id_text(stored)) == key:
+            return run_id
+    return key.hex()
