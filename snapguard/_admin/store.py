@@ -24,9 +24,11 @@ if TYPE_CHECKING:
 
 
 class Store(Connection):
-    """What `connect` returns. Pass it as `store=`, or use it to look after runs.
+    """Looks after the runs of a store, and can be passed as `store=`. `connect` returns one.
 
-    A long operation calls `progress(done, total)` as it goes.
+    A long operation calls `progress(done, total)` as it goes. Any may raise `StoreUnavailable` or
+    `KeyUnavailable`. One that opens a run by its id may also raise `RunNotFound`, `RunPruned`,
+    `CorruptStore` or `NewerFormat`; one that goes through all runs reports the unreadable ones.
     """
 
     def __repr__(self) -> str:
@@ -56,7 +58,10 @@ class Store(Connection):
     def diff(
         self, run_id: str, a: int | None, b: int | None, *, other_run: str | None = None
     ) -> Diff:
-        """How memory changed from step `a` to step `b`. 0 is empty memory, and None the current."""
+        """How memory changed from step `a` to step `b`. 0 is empty memory, and None the current.
+
+        `b` is a step of `other_run` if that is given. Raises `UsageError` if a step does not exist.
+        """
         from snapguard._admin.survey import opened
         from snapguard._views.diff import diff
 
@@ -73,7 +78,7 @@ class Store(Connection):
         return store_stats(self._journals, run_id, progress)
 
     def check(self, run_id: str | None = None, *, progress: Progress | None = None) -> CheckReport:
-        """Authenticate every record and blob, of one run or of all."""
+        """Authenticate every record and blob, of one run or of all, and report any damage."""
         from snapguard._admin.check import check
 
         return check(self._journals, run_id, progress)
@@ -91,7 +96,10 @@ class Store(Connection):
         return prune(self._journals, dry_run, archive, progress)
 
     def forget(self, run_id: str) -> None:
-        """Clear a pruned run's tombstone. Entering its id then does everything again."""
+        """Clear a pruned run's tombstone. Entering its id then does everything again.
+
+        Raises `RunNotFound` if there is no tombstone.
+        """
         from snapguard._admin.retention import forget
 
         forget(self._journals, run_id)
@@ -109,7 +117,10 @@ class Store(Connection):
         fixture: bool = False,
         progress: Progress | None = None,
     ) -> Transfer:
-        """Write a run to one encrypted file, or to a redacted `fixture` for `replay`."""
+        """Write a run to one encrypted file, or to a redacted `fixture` for `replay`.
+
+        Raises `UsageError` if the file cannot be written, or exists and is not an earlier export.
+        """
         from snapguard._admin.transfer import export_run
 
         return export_run(self._journals, run_id, file, fixture, progress)
@@ -117,7 +128,11 @@ class Store(Connection):
     def import_run(
         self, file: FilePath, *, restore: bool = False, progress: Progress | None = None
     ) -> Transfer:
-        """Add an exported run. With `restore`, a pruned run's archive replaces its tombstone."""
+        """Add an exported run. With `restore`, a pruned run's archive replaces its tombstone.
+
+        Raises `RunExists` or `RunPruned` if its id is taken, `UsageError` if the file is no export,
+        and `CorruptStore` if it was altered.
+        """
         from snapguard._admin.transfer import import_run
 
         return import_run(self._journals, file, restore, progress)
@@ -142,7 +157,10 @@ class Store(Connection):
     def retire_key(
         self, key_id: str | None = None, *, progress: Progress | None = None
     ) -> Retirement:
-        """Set aside a key that wraps no run here: by default, all but the first."""
+        """Set aside a key that wraps no run here: by default, all but the first.
+
+        Raises `UsageError` if the key is unknown or still in use.
+        """
         from snapguard._admin.rotation import retire
 
         return retire(self._journals, key_id, progress)
@@ -151,15 +169,30 @@ class Store(Connection):
 def connect(
     location: str | os.PathLike[str] | None = None, keys: Sequence[str] | None = None
 ) -> Store:
-    """A folder or a `postgresql://` URL, by default the one that `run` would use.
+    """Name a store, to pass as `store=` or to look after its runs.
 
+    `location` is a folder or a `postgresql://` URL, by default the one that `run` would use.
     `keys` are master keys, and the first one wraps new runs. Nothing is created until a run is.
+    Raises `UsageError` for any other location, and `StoreUnavailable` if Postgres lacks its extra.
+
+    >>> store = snapguard.connect("state", keys=[snapguard.Store.new_key()])
+    >>> with snapguard.run("nightly", store=store):
+    ...     [(run.id, run.status) for run in store.runs()]
+    [('nightly', 'running')]
     """
     return Store(JournalStore(location, keys))
 
 
 def inspect(run_id: str, store: StoreLike = None) -> RunView:
-    """Read a run without owning it, also while it is live."""
+    """Read a run without owning it, also while it is live.
+
+    Raises `RunNotFound` or `RunPruned` if it is not there, and `StoreUnavailable`,
+    `KeyUnavailable`, `CorruptStore` or `NewerFormat` if it cannot be read.
+
+    >>> with snapguard.run("nightly"):
+    ...     snapguard.inspect("nightly").status
+    'running'
+    """
     journal = journals_of(store).journal(run_id)
     journal.read(lambda state: journal.verify_latest())
     return RunView(journal)

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from snapguard._engine import streams
 from snapguard._os import signals
 
-T = TypeVar("T")
+T = TypeVar("T", covariant=True)
 Leave = Callable[[BaseException | None], None]
 
 
 class _WatchedExit:
-    """A handler can raise at the first bytecode of `__exit__`, where nothing shields it.
+    """Stands in for `__exit__`, so that a block is left even if its exit is interrupted.
 
-    So each `with` statement gets an exit of its own, and if that is dropped before it has done its
-    work, the block is left all the same.
+    A handler can raise at the first bytecode of `__exit__`, where nothing shields it. So each
+    `with` statement gets an exit of its own, and dropping that unused leaves the block.
     """
 
     def __get__(self, block: "Block[Any] | None", cls: "type[Block[Any]]") -> Any:
@@ -30,6 +30,8 @@ class _WatchedExit:
 
 
 class Block(Generic[T]):
+    """A context manager that is safe from signals. A subclass says how to enter in `step_in`."""
+
     def __init__(self) -> None:
         self._offered: Callable[[], object] = lambda: None
         self._entered: list[tuple[Leave, object]] = []

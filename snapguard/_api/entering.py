@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from snapguard._api.blocks import Block, Leave
-from snapguard._api.run import Run, handle_of
+from snapguard._api.run import GivenMemory, M, Run, handle_of
 from snapguard._engine import context, streams
 from snapguard._engine.drivers import ASYNCIO, on_loop
 from snapguard._engine.opening import Resume, Terms, open_session
@@ -29,7 +29,7 @@ from snapguard._tools.outcomes import keep_error
 
 
 class Connection:
-    """A store whose workings are out of users' reach."""
+    """The base of `Store`: it holds a store's journals out of users' reach."""
 
     def __init__(self, journals: JournalStore) -> None:
         self._journals = journals
@@ -74,7 +74,7 @@ class Nearby(NamedTuple):
         return cls([one.session for one in context.around()], [one.session for one in waiting])
 
 
-class RunBlock(Block[Run]):
+class RunBlock(Block[Run[M]]):
     """A sync and async context manager around a session, which `begin` opens or joins."""
 
     clean_ending: r.RunEnding = "completed"
@@ -87,12 +87,12 @@ class RunBlock(Block[Run]):
         """The session, and whether this entry opened it. It may block."""
         raise NotImplementedError
 
-    def step_in(self, generator: FrameType | None) -> tuple[Run, Leave]:
+    def step_in(self, generator: FrameType | None) -> tuple[Run[M], Leave]:
         session, opened = self.begin(Nearby.now(), threading.Event())
         step_out = self._make_current(session, opened, generator)
         return handle_of(session), lambda error: step_out(error)()
 
-    async def __aenter__(self) -> Run:
+    async def __aenter__(self) -> Run[M]:
         depth = len(self._open)
         try:
             return await on_loop(self._aenter(streams.generator_around(sys._getframe(1))))
@@ -235,24 +235,39 @@ def run(
     run_id: str,
     *,
     store: StoreLike = None,
-    memory: Memory | type[Memory] | None = None,
+    memory: GivenMemory | type[GivenMemory] | None = None,
     resume: Resume = "allow",
     pins: Mapping[str, Any] | None = None,
     allow_paths: fence.Paths | None = None,
     max_attempts: int = 3,
     wait: float = 0,
-) -> RunBlock:
-    """Start a run or resume it, with `with` or `async with`.
+) -> RunBlock[GivenMemory]:
+    """Start a run or resume it, and own it for the length of a `with` or `async with` block.
+
+    >>> with snapguard.run("q3") as run:
+    ...     run.memory.goal = "Follow up every lead"
+    >>> with snapguard.run("q3") as run:  # later, in any process
+    ...     run.resumed, run.memory.goal
+    (True, 'Follow up every lead')
 
     Args:
         run_id: Any text of 1 to 200 characters.
         store: A folder, a `postgresql://` URL, or the result of `connect`.
-        memory: The starting value of a new run. It also names the class for a resumed one.
+        memory: The starting value of a new run, or its class. A resumed run takes the class.
         resume: "must" refuses a new run, and "never" an existing one.
         pins: Values, such as the model, that must not change when the run resumes.
         allow_paths: The folders that arguments named in a guard's `writes` must stay inside.
         max_attempts: Failures at one position after which a target is blocked.
         wait: Seconds to wait for another owner to leave before raising `RunBusy`.
+
+    Raises:
+        UsageError: An option is wrong. The others are raised on entering the block.
+        RunBusy: Someone else owns the run.
+        RunNotFound, RunExists: `resume` refuses the run.
+        RunPruned: The run was removed, and starting afresh would repeat its effects.
+        PinMismatch: `pins` or `allow_paths` differ from the run's.
+        SchemaMismatch, LimitExceeded: Memory does not fit its class, or is too large.
+        StoreUnavailable, KeyUnavailable, CorruptStore, NewerFormat: The store cannot be used.
     """
     if resume not in ("allow", "must", "never"):
         raise errors.UsageError('resume must be "allow", "must" or "never".')

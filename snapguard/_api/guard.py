@@ -4,6 +4,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable
+from inspect import Parameter
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from snapguard._api import ambient
@@ -17,6 +18,7 @@ from snapguard._model.rules.admitting import Repeat
 from snapguard._tools import frameworks
 from snapguard._tools.options import (
     CALLBACKS,
+    DEFAULTS,
     Callback,
     Key,
     Names,
@@ -33,6 +35,8 @@ MARK = "__snapguard__"  # holds the `Tool`; `functools.wraps` carries it to oute
 
 
 class Decorator(Protocol):
+    """What `guard(...)` returns: it guards a tool and keeps the tool's signature."""
+
     def __call__(self, tool: Callable[P, R], /) -> Callable[P, R]: ...
 
 
@@ -43,10 +47,10 @@ def guard(
     *,
     name: str | None = ...,
     key: Key | None = ...,
-    ignore: Names = ...,
+    ignore: Names | None = ...,
     repeat: Repeat = ...,
     idempotent: bool = ...,
-    safe_errors: SafeErrors = ...,
+    safe_errors: SafeErrors | None = ...,
     reconcile: Callback | None = ...,
     verify: Callback | None = ...,
     compensation: str | Callback | None = ...,
@@ -55,25 +59,54 @@ def guard(
     budget: float | None = ...,
     target: str | None = ...,
     position: str | int | None = ...,
-    writes: Names = ...,
-    redact: Names = ...,
+    writes: Names | None = ...,
+    redact: Names | None = ...,
     store_result: bool = ...,
 ) -> Decorator: ...
 
 
 @overload
-def guard(tool: Callable[P, R], /, **options: Any) -> Callable[P, R]: ...
+def guard(
+    tool: Callable[P, R],
+    /,
+    *,
+    name: str | None = ...,
+    key: Key | None = ...,
+    ignore: Names | None = ...,
+    repeat: Repeat = ...,
+    idempotent: bool = ...,
+    safe_errors: SafeErrors | None = ...,
+    reconcile: Callback | None = ...,
+    verify: Callback | None = ...,
+    compensation: str | Callback | None = ...,
+    undo: Callback | None = ...,
+    timeout: float | None = ...,
+    budget: float | None = ...,
+    target: str | None = ...,
+    position: str | int | None = ...,
+    writes: Names | None = ...,
+    redact: Names | None = ...,
+    store_result: bool = ...,
+) -> Callable[P, R]: ...
 
 
 def guard(tool: Any = None, /, **options: Any) -> Any:
     """Snapshot the run's memory before each call of a tool, and never repeat a call by accident.
 
+    >>> @snapguard.guard(key="to")
+    ... def send(to: str, text: str) -> str:
+    ...     return f"sent {text}"
+    >>> with snapguard.run("followups"):
+    ...     send("ana", "Hello"), send("ana", "Hello again")
+    ('sent Hello', 'sent Hello')
+
     Args:
         name: The tool's name in the store. Default: its `__qualname__`.
         key: What makes two calls the same: argument names, or a function of the arguments.
+            Default: all the arguments, or the target and position if there is a target.
         ignore: Arguments left out of the default key.
-        repeat: For a call that matches a finished one: "reuse", "refuse" or "run".
-        idempotent: Whether a call that may have happened can simply be retried.
+        repeat: For a call that matches a finished one: "reuse" (the default), "refuse" or "run".
+        idempotent: With True, a call that may have happened is simply retried.
         safe_errors: Exception types, or a predicate, for errors that prove nothing happened.
         reconcile: `fn(step)` asks about a dirty step, and returns `Applied` or `NotApplied`.
         verify: `fn(step)` confirms the effect after the body returns.
@@ -86,9 +119,23 @@ def guard(tool: Any = None, /, **options: Any) -> Any:
         writes: Arguments that hold paths to check against the run's `allow_paths`.
         redact: More arguments to keep out of the store.
         store_result: With False, only the result's keyed hash and size are kept.
+
+    Raises:
+        UsageError: An option is wrong, or this cannot be guarded, as a generator cannot.
+
+    A guarded call passes on the tool's own exceptions, or raises a `SnapguardError`. The usual ones
+    are `NoActiveRun` outside a run, `DirtyStep` if the same call may or may not have happened,
+    `AlreadyDone` if it has and gives no result, and `AmbiguousCall` if the match is in doubt.
     """
     parsed = parse_options(options)
     return functools.partial(_wrap, parsed) if tool is None else _wrap(parsed, tool)
+
+
+# For `help`. Were these real parameters, a misspelt one would raise a bare TypeError.
+vars(guard)["__signature__"] = inspect.Signature(
+    [Parameter("tool", Parameter.POSITIONAL_ONLY, default=None)]
+    + [Parameter(name, Parameter.KEYWORD_ONLY, default=value) for name, value in DEFAULTS.items()]
+)
 
 
 def _wrap(options: Options, function: Any) -> Any:

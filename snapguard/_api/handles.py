@@ -19,7 +19,10 @@ from snapguard._tools import fence
 
 
 class RunView:
-    """The reading half of a run. Every read is fresh."""
+    """Reads a run without owning it, as `inspect` returns it. Every read is fresh.
+
+    Whatever touches the store may raise `StoreUnavailable` or `CorruptStore`.
+    """
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
@@ -29,6 +32,7 @@ class RunView:
 
     @property
     def id(self) -> str:
+        """The id that the run was started with."""
         return self._journal.run_id
 
     @property
@@ -38,16 +42,18 @@ class RunView:
 
     @property
     def status(self) -> RunStatus:
+        """How the run stands: "running", "completed", "paused", "failed" or "interrupted"."""
         return self._journal.read(lambda state: state.status)
 
     @property
     def memory(self) -> Memory:
-        """The last good snapshot."""
+        """The last good snapshot. Raises `SchemaMismatch` if a value in it cannot be loaded."""
         digest, tool = self._journal.read(lambda state: (state.memory, state.memory_tool))
         return snapshots.as_any(snapshots.read(self._journal, digest, tool))
 
     @property
     def ledger(self) -> LedgerView:
+        """Where each target stands, to read only."""
         return LedgerView(self._journal)
 
     @property
@@ -56,10 +62,12 @@ class RunView:
         return fence.shown_pins(self._journal.read(lambda state: state.pinned))
 
     def steps(self) -> list[Step]:
+        """Every step, in the order begun."""
         journal = self._journal
         return journal.read(lambda state: [StoredStep(journal, step) for step in state.steps()])
 
     def step(self, n: int) -> Step:
+        """Step `n`, counting from 1. Raises `UsageError` if there is none."""
         journal = self._journal
         return journal.read(lambda state: StoredStep(journal, step_state(state, n, self.id)))
 
@@ -76,7 +84,10 @@ class RunView:
 
 
 class Operator(RunView):
-    """Settles steps and edits the ledger. A live owner sees that before its next decision."""
+    """Settles steps and edits the ledger without owning the run, as `Store.operate` returns it.
+
+    A live owner sees each change before its next decision. Use it in a `with` to close it.
+    """
 
     def __enter__(self) -> Self:
         return self
@@ -87,10 +98,14 @@ class Operator(RunView):
 
     @property
     def ledger(self) -> Ledger:
+        """Where each target stands, to read and to edit."""
         return Ledger(self._journal)
 
     def resolve(self, n: int, applied: bool, result: Any = NO_RESULT) -> Step:
-        """Say whether a dirty step took effect, and what a repeat of it should return."""
+        """Say whether dirty step `n` took effect, and what a repeat of it should return.
+
+        Raises `UsageError` if the step is not dirty, or has a `result` but was not applied.
+        """
         settling.resolve(self._journal, n, applied, result)
         return self.step(n)
 
@@ -99,6 +114,7 @@ class Operator(RunView):
         return drive(self._reconcile(BLOCKING))
 
     async def areconcile(self) -> list[Step]:
+        """`reconcile`, without blocking the event loop."""
         return await on_loop(self._reconcile(ASYNCIO))
 
     async def _reconcile(self, driver: Driver) -> list[Step]:

@@ -23,7 +23,7 @@ _LONGEST_REASON = 500
 
 
 class LedgerView:
-    """One entry for each target. Every read is fresh."""
+    """Reads where each target stands. Every read is fresh."""
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
@@ -34,6 +34,7 @@ class LedgerView:
         return state.ledger[target]
 
     def __getitem__(self, target: Target) -> Entry:
+        """A target's entry. Raises `UnknownTarget` if it was never added."""
         text = target_text(target)
         return self._journal.read(lambda state: self._known(state, text).entry())
 
@@ -48,10 +49,11 @@ class LedgerView:
         return self._journal.read(lambda state: len(state.ledger))
 
     def counts(self) -> dict[Bucket, int]:
+        """How many targets are open, tried, passed and blocked."""
         return self._journal.read(lambda state: dict(state.ledger.counts))
 
     def entries(self, bucket: Bucket | None = None) -> list[Entry]:
-        """In the order added."""
+        """The entries, or one bucket's, in the order added. An unknown bucket is a `UsageError`."""
         if bucket is not None and bucket not in BUCKETS:
             raise UsageError(f"There is no bucket {bucket!r}. There are {', '.join(BUCKETS)}.")
         return self._journal.read(lambda state: [t.entry() for t in state.ledger.in_bucket(bucket)])
@@ -65,6 +67,18 @@ class LedgerView:
 
 
 class Ledger(LedgerView):
+    """Where each of a run's targets stands. A tool with `target=` advances them.
+
+    A wrong argument raises `UsageError`, and a target that was never added `UnknownTarget`.
+
+    >>> patch = snapguard.guard(lambda host: None, name="patch", target="host")
+    >>> with snapguard.run("wave") as run:
+    ...     added = run.ledger.add(["web-01", "web-02"])
+    ...     patch("web-01")
+    ...     run.ledger["web-01"].bucket, [entry.target for entry in run.ledger.pending()]
+    ('passed', ['web-02'])
+    """
+
     def add(
         self,
         targets: Iterable[Target] | Target,
@@ -74,7 +88,7 @@ class Ledger(LedgerView):
         """Add the targets that are new, and return how many were.
 
         `length` is the number of positions in each one's sequence. `reached` maps targets to the
-        positions that are already behind them.
+        positions that are already behind them. Raises `LimitExceeded` for over a million at once.
         """
         length = whole_number(length, "length", 1)
         # Bytes would be taken for a list of integers.
@@ -93,7 +107,7 @@ class Ledger(LedgerView):
         return len(add_entries(self._journal, entries))
 
     def block(self, target: Target, reason: str) -> None:
-        """Keep a target out of `pending`, and refuse calls for it."""
+        """Keep a target out of `pending`, and refuse its calls. A passed one is a `UsageError`."""
         self._mark(target, "block", reason)
 
     def unblock(self, target: Target) -> None:

@@ -39,6 +39,8 @@ def locate(
 
 
 class ReplayBlock(RunBlock):
+    """Opens a replay, which entries of the replayed run join until the block is left."""
+
     def __init__(self, source: str | os.PathLike[str], store: StoreLike, spec: ReplaySpec) -> None:
         super().__init__()
         self._where = (source, store, spec)
@@ -63,7 +65,14 @@ def replay(
     allow_effects: bool = False,
     store: StoreLike = None,
 ) -> RunBlock:
-    """The run as it stood just before a step. Calls get what was recorded, and no body runs.
+    """Debug a run from just before a step, in a `with`. Calls get what was recorded; no body runs.
+
+    >>> book = snapguard.guard(lambda what: print("Booked", what), name="book")
+    >>> with snapguard.run("trip"):
+    ...     book("hotel")
+    Booked hotel
+    >>> with snapguard.replay("trip"):
+    ...     book("hotel")  # prints nothing
 
     Args:
         run_id: A run's id, or the path of a fixture.
@@ -71,6 +80,11 @@ def replay(
         live: Step numbers or tools whose bodies really run, without timeouts.
         allow_effects: Needed for a live tool, unless it is idempotent and has `repeat="run"`.
         store: Where the run is.
+
+    Raises:
+        RunNotFound: There is no such run or file.
+        UsageError: A step or tool is not the run's, or a live one needs `allow_effects`.
+        ReplayDiverged: The block makes a call that was not recorded, or enters another run.
     """
     if not isinstance(run_id, (str, os.PathLike)):
         raise UsageError(f"replay needs a run id or a path, not {type(run_id).__name__}.")

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable
 from contextlib import ContextDecorator
 from types import FrameType
-from typing import Any, ParamSpec, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, cast
 
 from msgspec.structs import replace
 
@@ -25,9 +25,21 @@ from snapguard._values.show import storable
 
 P = ParamSpec("P")
 R = TypeVar("R")
+# Before Python 3.13 only a type checker, which brings its own typing_extensions, knows defaults.
+if TYPE_CHECKING:
+    import typing_extensions
+
+    # The class of a run's memory: any for a bare `Run`, and `Memory` where `memory=` is left out.
+    M = typing_extensions.TypeVar("M", bound=Memory, covariant=True, default=Any)
+    GivenMemory = typing_extensions.TypeVar("GivenMemory", bound=Memory, default=Memory)
+else:
+    M = TypeVar("M", bound=Memory, covariant=True)
+    GivenMemory = TypeVar("GivenMemory", bound=Memory)
 
 
 class _Scope(Block[None], ContextDecorator):
+    """Adds one label to the identity of the calls that start inside its block."""
+
     def __init__(self, session: Session, label: str) -> None:
         super().__init__()
         self._session, self._label = session, label
@@ -54,7 +66,13 @@ def _each_in(own: contextvars.Context, items: Generator[Any, Any, R]) -> Generat
             resume, value = items.throw, error
 
 
-class Run(Operator):
+class Run(Operator, Generic[M]):
+    """A run that this process owns, from `run`, `replay` or `current_run`.
+
+    `Run[Campaign]` is one whose memory is a `Campaign`. Saving, restoring and rolling back raise
+    `NoActiveRun` once the run has been left, and `RunBusy` if its lease was lost.
+    """
+
     def __init__(self, session: Session) -> None:
         super().__init__(session.journal)
         self._session = session
@@ -65,10 +83,9 @@ class Run(Operator):
         return self._session.resumed
 
     @property
-    def memory(self) -> Any:
+    def memory(self) -> M:
         """Working memory: one object for as long as the run is entered."""
-        memory: Memory = self._session.snapshotter.memory
-        return memory
+        return self._session.snapshotter.memory  # type: ignore[return-value]
 
     async def _owning(self, work: Callable[[], Awaitable[R]]) -> R:
         self._session.add_user(from_a_body=bool(context.place_in(self._session).runners))
@@ -81,20 +98,41 @@ class Run(Operator):
         return self._owning(lambda: run_job(driver, self._journal, self._session.save_job()))
 
     def save(self) -> None:
-        """Make memory durable now."""
+        """Make memory durable now. Raises `SchemaMismatch` or `LimitExceeded` if it cannot be."""
         drive(self._save(BLOCKING))
 
     async def asave(self) -> None:
+        """`save`, without blocking the event loop."""
         await on_loop(self._save(ASYNCIO))
 
     def scope(self, label: str | int) -> "_Scope":
-        """Add a label to the identity of the calls inside, to do the same thing again."""
+        """Add a label to the identity of the calls inside, to do the same thing again on purpose.
+
+        A tool with a `target` ignores scopes. Raises `UsageError` for a label of another type.
+
+        >>> remind = snapguard.guard(lambda who: print("Reminded", who), name="remind")
+        >>> with snapguard.run("reminders") as run:
+        ...     for day in ("Monday", "Monday", "Friday"):
+        ...         with run.scope(day):
+        ...             remind("ana")
+        Reminded ana
+        Reminded ana
+        """
         if not isinstance(label, (str, int)):
             raise UsageError(f"A scope's label is text or an integer, not {type(label).__name__}.")
         return _Scope(self._session, storable(str(label)))
 
     def bind(self, fn: Callable[P, R]) -> Callable[P, R]:
-        """Carry the run, and the current scope and step, into another thread."""
+        """Wrap `fn` to carry the run, and the current scope and step, into another thread.
+
+        A guarded call in it raises `NoActiveRun` if the run has been left by then.
+
+        >>> from concurrent.futures import ThreadPoolExecutor
+        >>> patch = snapguard.guard(lambda host: f"patched {host}", name="patch")
+        >>> with snapguard.run("wave") as run, ThreadPoolExecutor() as pool:
+        ...     list(pool.map(run.bind(patch), ["web-01", "web-02"]))
+        ['patched web-01', 'patched web-02']
+        """
         import wrapt
 
         place = context.place_in(self._session)
@@ -125,27 +163,30 @@ class Run(Operator):
     def restore(self, n: int) -> list[Step]:
         """Make step `n`'s snapshot the current memory; 0 empties it.
 
-        No effect is forgotten. Returns the steps from `n` on that stay done.
+        No effect is forgotten. Returns the steps from `n` on that stay done. Raises `UsageError` if
+        there is no such step, and `SchemaMismatch` if the snapshot does not fit the memory's class.
         """
         work = functools.partial(undo.restore, self._session, n)
         return drive(self._owning(lambda: BLOCKING.offload(work)))
 
     def plan_rollback(self, n: int, skip: Iterable[int] = ()) -> list[Move]:
-        """What `rollback` would do about each step, last step first."""
+        """What `rollback` would do about each step, last first. An unknown one is a `UsageError`."""
         return undo.plan_rollback(self._journal, n, skip, self._session)[0]
 
     def rollback(
         self, n: int, skip: Iterable[int] = (), *, report: undo.Report | None = None
     ) -> list[Step]:
-        """Undo the finished steps from the last down to `n`, then restore `n`.
+        """Undo the finished steps from the last down to `n`, except `skip`, then restore `n`.
 
-        Does nothing if a step is in the way. Returns the steps that it undid.
-        `report(done, total)` is called after each undo.
+        Returns the steps that it undid, and calls `report(done, total)` after each. Before undoing
+        any, it raises `DirtyStep` if a dirty step is in the way, and `UsageError` if one is running
+        or has no `undo`. An `undo` that raises stops it there.
         """
         session = self._session
         return drive(self._owning(lambda: undo.rollback(session, n, skip, BLOCKING, report)))
 
     async def arollback(self, n: int, skip: Iterable[int] = ()) -> list[Step]:
+        """`rollback`, without blocking the event loop. An `undo` may be async."""
         session = self._session
         return await on_loop(self._owning(lambda: undo.rollback(session, n, skip, ASYNCIO)))
 

@@ -17,6 +17,8 @@ class SnapguardError(Exception):
 
 
 class _AboutStep(SnapguardError):
+    """The base of the errors that carry the step that they are about."""
+
     def __init__(self, message: str = "", step: Step | None = None) -> None:
         super().__init__(message)
         self.step = step

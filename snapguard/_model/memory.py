@@ -17,6 +17,7 @@ class FileRef(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, path: str | os.PathLike[str]) -> Self:
+        """Refer to a file as it is now. Raises `OSError` if it cannot be read."""
         import hashlib
 
         with open(path, "rb") as file:
@@ -34,7 +35,19 @@ class FileRef(msgspec.Struct, frozen=True):
 
 
 class Memory(msgspec.Struct, kw_only=True):
-    """What an agent needs to carry on. Subclass it to add fields."""
+    """What an agent needs to carry on, saved before each guarded call. Subclass it to add fields.
+
+    A field with a default can be added at any time. For any other change, raise `schema_version`
+    and write `migrate`, or resuming raises `SchemaMismatch`.
+
+    >>> class Campaign(snapguard.Memory):
+    ...     region: str = "emea"
+    >>> with snapguard.run("q4", memory=Campaign(goal="Follow up")) as run:
+    ...     run.memory.region = "apac"
+    >>> with snapguard.run("q4", memory=Campaign) as run:
+    ...     run.memory.goal, run.memory.region
+    ('Follow up', 'apac')
+    """
 
     schema_version: ClassVar[int] = 1
 
@@ -49,7 +62,10 @@ class Memory(msgspec.Struct, kw_only=True):
 
     @classmethod
     def migrate(cls, version: int, data: dict[str, Any]) -> dict[str, Any]:
-        """Turn the fields of a snapshot made at `version` into those of `schema_version`."""
+        """Turn the fields of a snapshot made at `version` into those of `schema_version`.
+
+        Raises `SchemaMismatch` unless a subclass overrides it.
+        """
         raise SchemaMismatch(
             f"The stored memory has schema version {version} and {cls.__name__} has "
             f"{cls.schema_version}. Add a class method migrate(version, data) to {cls.__name__}."

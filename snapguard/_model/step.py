@@ -14,13 +14,23 @@ NO_RESULT: Final[Any] = msgspec.UNSET
 
 
 class Applied(msgspec.Struct, frozen=True):
-    """The effect happened. `result` is what the call would have returned."""
+    """What `reconcile` returns if the effect happened. `result` is what the call would have given.
+
+    Without a result the step is done all the same, and a repeat raises `AlreadyDone`.
+
+    >>> tickets = {"Disk full": 7}
+    >>> def find_ticket(step: snapguard.Step) -> snapguard.Applied | snapguard.NotApplied:
+    ...     number = tickets.get(step.args["title"])
+    ...     return snapguard.NotApplied() if number is None else snapguard.Applied(number)
+    >>> find_ticket(snapguard.Step(args={"title": "Disk full"}))
+    Applied(result=7)
+    """
 
     result: Any = NO_RESULT
 
 
 class NotApplied(msgspec.Struct, frozen=True):
-    """The effect did not happen and will not."""
+    """What `reconcile` returns if the effect did not happen and will not. None means unsure."""
 
 
 class Missing(msgspec.Struct, frozen=True):
@@ -62,7 +72,11 @@ class Arguments(Mapping[str, Any]):
 
 
 class Step:
-    """One execution of a tool. Build one by keyword to test a callback."""
+    """One execution of a tool, as callbacks and `current_step` get it.
+
+    `idempotency_key` stays the same through retries until the call is done, so send it with the
+    request. A blocking body can poll `timed_out`. Build a step by keyword to test a callback.
+    """
 
     def __init__(
         self,
@@ -125,11 +139,13 @@ class Step:
 
     @property
     def error(self) -> str | None:
+        """What went wrong, as redacted text, or None."""
         error: str | None = self._part("error")
         return error
 
     @property
     def compensation(self) -> str | None:
+        """The hint that says how to clean up after this step, or None."""
         hint: str | None = self._part("compensation")
         return hint
 
@@ -141,10 +157,14 @@ class Step:
 
     @property
     def over_budget(self) -> bool:
+        """Whether the step took longer than its tool's `budget`."""
         return self.budget is not None and (self.duration or 0) > self.budget
 
     def hint(self, text: str) -> None:
-        """Say how to clean up after this step. From inside the tool, it is stored at once."""
+        """Say how to clean up after this step. From inside the tool, it is stored at once.
+
+        Raises `UsageError` on a step that was read back from the store.
+        """
         self._parts["compensation"] = text
 
     async def ahint(self, text: str) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from snapguard._model.errors import UsageError
 from snapguard._model.rules.admitting import Repeat
@@ -55,13 +56,14 @@ class Options(Struct, frozen=True, kw_only=True):
 
 
 _POLICY_ONLY = ("warn_once", "errors_finish", "still_at_work")
+# The options that `guard` offers.
+DEFAULTS = {name: value for name, value in asdict(Options()).items() if name not in _POLICY_ONLY}
 _NAME_LISTS = ("ignore", "writes", "redact")
 
 
 def parse_options(given: dict[str, Any]) -> Options:
-    known = [name for name in Options.__struct_fields__ if name not in _POLICY_ONLY]
-    if unknown := [name for name in given if name not in known]:
-        raise UsageError(f"guard has no option {unknown[0]!r}. It has {', '.join(known)}.")
+    if unknown := [name for name in given if name not in DEFAULTS]:
+        raise UsageError(f"guard has no option {unknown[0]!r}. It has {', '.join(DEFAULTS)}.")
     values = {k: v for k, v in given.items() if v is not None or k in _REQUIRED_KINDS}
     for option in (*_NAME_LISTS, "key"):
         if option in values and not (option == "key" and callable(values[option])):

@@ -33,7 +33,8 @@ class SnapguardCapability(AbstractCapability[Any]):
     """Guards every tool and briefs the model when it needs that.
 
     Without a current run, the run is the `conversation_id`. A function given as `run_id` is passed
-    the `RunContext`.
+    the `RunContext`. Raises `UsageError` for a wrong option or policy. The agent raises
+    `NoActiveRun` if nothing names a run, and any failure of the store, the key or ownership.
     """
 
     def __init__(self, **setup: Unpack[Setup]) -> None:
@@ -50,16 +51,19 @@ class SnapguardCapability(AbstractCapability[Any]):
 
     @classmethod
     def get_serialization_name(cls) -> None:
-        return None
+        """None, so that an agent spec cannot build this capability."""
+        return
 
     def get_ordering(self) -> CapabilityOrdering:
+        """Ask to be innermost, next to the tools."""
         return CapabilityOrdering(position="innermost")
 
     def get_default_conversation_id(self, run_id: str) -> str | None:
-        """A made-up id would start a new run after every crash, and repeat every effect."""
+        """Mark an unnamed conversation: a made-up id would repeat every effect after a crash."""
         return _UNNAMED if self._guarding.needs_conversation else None
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Callable[[], Awaitable[Any]]) -> Any:
+        """Own the run while the agent works. Raises `RunBusy` if someone else does."""
         async with self._guarding.enter(ctx):
             try:
                 return await handler()
@@ -69,6 +73,7 @@ class SnapguardCapability(AbstractCapability[Any]):
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
+        """Add a briefing if one is due. Raises a `SnapguardError` that a capability swallowed."""
         if failure := self._failures.get(ctx.run_id):
             raise failure
         if briefing := await self._briefing(ctx, request_context.messages):
@@ -78,7 +83,7 @@ class SnapguardCapability(AbstractCapability[Any]):
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        """No hook comes between a compaction and its request, but it keeps the last message."""
+        """Put a briefing in the last message before a compaction, which keeps that message."""
         sent, stored = request_context.messages[-1], ctx.messages[-1]
         is_compacting = ctx._compaction_requests and ctx._compaction_requests.requested
         if is_compacting and (briefing := await self._briefing(ctx, [sent])):
@@ -95,15 +100,17 @@ class SnapguardCapability(AbstractCapability[Any]):
     async def on_tool_validate_error(
         self, ctx: RunContext[Any], *, call: ToolCallPart, error: Exception, **details: Any
     ) -> Any:
-        """A retry request would fail the run once the tool's retries were used up."""
+        """Raise `ToolFailed` for bad input to snapguard's tools, as retries would end the run."""
         if call.tool_name not in self._tools.tools:
             raise error
         raise ToolFailed(f"{call.tool_name} was not called: its arguments must be one JSON object.")
 
     def get_toolset(self) -> AbstractToolset[Any]:
+        """The tools that snapguard offers the model."""
         return self._tools
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        """Put the guard around the agent's tools."""
         return _GuardedToolset(toolset, self._guarding, self._failures)
 
 

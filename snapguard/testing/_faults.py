@@ -137,10 +137,19 @@ class Faults:
     """Makes guarded calls and the store fail, in every thread and task of this process.
 
     Use it as a context manager, or through the `snapguard_faults` fixture. Leaving it raises
-    `AssertionError` if a fault never fired.
+    `AssertionError` if a fault never fired, and a wrong argument raises `UsageError`.
 
     `tool` is a guarded function or its name. `when` is "before" the body or "after" its effect.
     `call` counts the tool's executions from now, so a reused result does not count.
+
+    >>> send = snapguard.guard(lambda to: None, name="send")
+    >>> with Faults() as faults, snapguard.run("followups") as run:
+    ...     faults.timeout(send, when="after")
+    ...     try:
+    ...         send("ana")
+    ...     except snapguard.ToolTimeout:
+    ...         run.step(1).status
+    'dirty'
     """
 
     def __init__(self) -> None:

@@ -46,7 +46,7 @@ def progress_line(result: PointResult, done: int, total: int) -> str:
 
 
 class SweepReport(msgspec.Struct, frozen=True):
-    """`found` counts the points that were seen, and `points` holds those that were tried."""
+    """What a sweep found: `points` holds those that it tried, of the `found` that it saw."""
 
     points: list[PointResult]
     found: int
@@ -55,11 +55,13 @@ class SweepReport(msgspec.Struct, frozen=True):
 
     @property
     def counts(self) -> dict[Outcome, int]:
+        """How many points had each outcome."""
         found = Counter(result.outcome for result in self.points)
         return {outcome: found[outcome] for outcome in _WORDS}
 
     @property
     def ok(self) -> bool:
+        """Whether each point resumed or, with `allow_dirty`, stopped for a decision."""
         return not self._refused()
 
     def _refused(self) -> list[PointResult]:
@@ -67,6 +69,7 @@ class SweepReport(msgspec.Struct, frozen=True):
         return [result for result in self.points if result.outcome not in accepted]
 
     def summary(self) -> str:
+        """The counts, as one line."""
         counts = ", ".join(f"{n} {_WORDS[outcome]}" for outcome, n in self.counts.items() if n)
         sampled = "" if self.seed is None else f" of {self.found} (seed {self.seed})"
         unjudged = sum(result.reason.endswith(NOT_JUDGED) for result in self.points)
@@ -74,6 +77,7 @@ class SweepReport(msgspec.Struct, frozen=True):
         return f"{counted(len(self.points), 'point')}{sampled}: {counts}.{caveat}"
 
     def as_data(self) -> dict[str, Any]:
+        """The report as JSON data, with `ok` and `counts`."""
         return {"ok": self.ok, "counts": self.counts, **msgspec.to_builtins(self)}
 
     def __str__(self) -> str:

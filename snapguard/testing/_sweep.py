@@ -157,9 +157,14 @@ def sweep(
     jobs: int = 1,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> SweepReport:
-    """Kill a program at every point, and raise `SweepFailed` unless each one resumes.
+    """Prove a resume path: kill a program at every point, run it again, and check its effects.
 
     The tools really run, many times over. Progress goes to standard error.
+
+    >>> def sent_once(folder):
+    ...     return (folder / "sent").read_text().split() == ["ana"]
+    >>> sweep(["python", "agent.py"], check=sent_once, point="after-body:send:1").summary()
+    '1 point: 1 resumed.'
 
     Args:
         command: The program, as a list of words or a line for the shell.
@@ -172,6 +177,10 @@ def sweep(
         point: Try only this point, as a report names it.
         jobs: Trials to run at once.
         timeout: Seconds that one start of the program or the check may take.
+
+    Raises:
+        SweepFailed: A point did not pass, or the program fails even without a kill.
+        UsageError: An option is wrong.
     """
     __tracebackhide__ = True
     if inspect.iscoroutinefunction(check):

@@ -28,7 +28,8 @@ class SnapguardMiddleware(AgentMiddleware[Any, Any, Any]):
     """Guards every tool and briefs the model when it needs that. Put it last in the list.
 
     Without a current run, the run is the config's `thread_id`. A function given as `run_id` is
-    passed the `RunnableConfig`.
+    passed the `RunnableConfig`. Raises `UsageError` for a wrong option or policy. The agent raises
+    `NoActiveRun` if nothing names a run, and any failure of the store, the key or ownership.
     """
 
     def __init__(self, **setup: Unpack[Setup]) -> None:
@@ -49,21 +50,25 @@ class SnapguardMiddleware(AgentMiddleware[Any, Any, Any]):
         ]
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Any]) -> Any:
+        """Add a briefing if one is due. Raises a `SnapguardError` that middleware swallowed."""
         request, briefing = self._briefed(request)
         return storing(briefing, handler(request))
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[Any], Awaitable[Any]]
     ) -> Any:
+        """`wrap_model_call`, for an async agent."""
         request, briefing = await asyncio.to_thread(self._briefed, request)
         return storing(briefing, await handler(request))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[Any], Any]) -> Any:
+        """Run the tool under the guard. A call of an unknown tool is answered with an error."""
         return _unknown(request) if request.tool is None else handler(self._guarded(request))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[Any], Awaitable[Any]]
     ) -> Any:
+        """`wrap_tool_call`, for an async agent."""
         return _unknown(request) if request.tool is None else await handler(self._guarded(request))
 
     def _guarded(self, request: ToolCallRequest) -> ToolCallRequest:
