@@ -170,7 +170,7 @@ class Run(Operator, Generic[M]):
         return drive(self._owning(lambda: BLOCKING.offload(work)))
 
     def plan_rollback(self, n: int, skip: Iterable[int] = ()) -> list[Move]:
-        """What `rollback` would do about each step, last first. An unknown one is a `UsageError`."""
+        """What `rollback` would do to each step, last first. An unknown one is a `UsageError`."""
         return undo.plan_rollback(self._journal, n, skip, self._session)[0]
 
     def rollback(
