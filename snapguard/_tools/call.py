@@ -165,6 +165,9 @@ class Call:
         tool = self.tool
         found = dict(tool.traits)
         receiver = self.bound.values[tool.receiver] if tool.receiver else tool.instance
+        for attribute, value in getattr(receiver, "__dict__", {}).copy().items():
+            if type(value) is str and is_credential(attribute):  # its errors may quote it
+                self.secrets.add(value, Reach.MESSAGES)
         if receiver is not None and not tool.is_declared:
             found |= traits.of_class(receiver, tool.function)
         if receiver is not None and self.outside_key is not None:

@@ -236,3 +236,17 @@ def test_a_redact_that_no_schema_refutes_is_warned_of(table, name, schema, caplo
     (message,) = caplog.messages
     assert f"{name!r}" in message and "Was 'card' meant?" in message
     assert call.as_tool(rule.options, 100)[1].secrets == (SECRET,)
+
+
+def test_a_credential_of_the_instance_or_in_a_cookie_stays_out_of_the_error():
+    class Client:
+        def __init__(self):
+            self.api_key = "made-up-key"
+
+        @guard
+        def get(self, headers):
+            raise RuntimeError(f"{self.api_key} may not use made-up-session")
+
+    with snapguard.run("r") as run, pytest.raises(RuntimeError):
+        Client().get({"Cookie": "theme=dark; sid=made-up-session"})
+    assert run.step(1).error == "RuntimeError: [redacted] may not use [redacted]"
