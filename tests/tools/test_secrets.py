@@ -278,3 +278,17 @@ def test_any_wrapper_that_gives_its_secret_unasked_is_unwrapped():
         guard(lambda given: f"used {given.content}", name="use")(Wrapper(SECRET))
     [step] = snapguard.inspect("r").steps()
     assert (step.shown_args(), step.shown_result()) == ({"given": "[redacted]"}, "used [redacted]")
+
+
+def test_a_credential_of_the_instance_or_in_a_cookie_stays_out_of_the_error():
+    class Client:
+        def __init__(self):
+            self.api_key = "made-up-key"
+
+        @guard
+        def get(self, headers):
+            raise RuntimeError(f"{self.api_key} may not use made-up-session")
+
+    with snapguard.run("r") as run, pytest.raises(RuntimeError):
+        Client().get({"Cookie": "theme=dark; sid=made-up-session"})
+    assert run.step(1).error == "RuntimeError: [redacted] may not use [redacted]"
