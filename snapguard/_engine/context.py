@@ -29,9 +29,10 @@ class Place(Struct, frozen=True, eq=False):
     outer: "Place | None" = None  # in the run around this one
 
     def outwards(self) -> Iterator["Place"]:
-        yield self
-        if self.outer is not None:
-            yield from self.outer.outwards()
+        place: Place | None = self
+        while place is not None:
+            yield place
+            place = place.outer
 
 
 # The place of the innermost ordinary block, and the generator's block in which that was entered.
