@@ -11,9 +11,9 @@ from msgspec import Struct, field
 from snapguard._admin.survey import Problem, Progress, each_run, noting, open_without_key
 from snapguard._journal.journal_store import JournalStore
 from snapguard._journal.keys import Keyring, MasterKey, new_key
-from snapguard._journal.settings import decode_text
 from snapguard._model.errors import KeyUnavailable, StoreUnavailable, UsageError
 from snapguard._os import files
+from snapguard._os.reading import decode_text
 
 _MOST_PASSES = 4
 _LOCK_WAIT = 10

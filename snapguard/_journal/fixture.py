@@ -11,10 +11,10 @@ from snapguard._journal.jobs import Draft
 from snapguard._journal.journal import Journal
 from snapguard._journal.journal_store import check_run_id
 from snapguard._journal.seal import START, Sealer
-from snapguard._journal.settings import decode_text, load_settings
+from snapguard._journal.settings import load_settings
 from snapguard._model import records as r
 from snapguard._model.errors import CorruptStore, LimitExceeded, NewerFormat, UsageError
-from snapguard._os.reading import reading
+from snapguard._os.reading import decode_text, reading
 from snapguard._stores.memory import MemoryLog
 from snapguard._stores.protocol import FORMAT, Header
 from snapguard._values import tree

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from snapguard._journal.seal import Unsealable, decrypt, encrypt, subkey
-from snapguard._journal.settings import decode_text
 from snapguard._model.errors import CorruptStore, KeyUnavailable, NewerFormat
 from snapguard._os import files
+from snapguard._os.reading import decode_text
 from snapguard._stores.protocol import FORMAT, Header, id_bytes
 
 log = logging.getLogger("snapguard")

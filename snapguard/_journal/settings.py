@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from snapguard._model.errors import UsageError
+from snapguard._os.reading import decode_text
 
 _KIB, _MIB = 1024, 1024 * 1024
 _LARGEST_LIMIT = 256 * _MIB
@@ -99,21 +100,11 @@ def _table(path: Path, value: Any) -> dict[str, Any]:
 
 def _read(path: Path) -> str:
     try:
-        content = path.read_bytes()
+        return decode_text(path.read_bytes())
     except OSError as error:
         raise UsageError(f"The settings in {path} cannot be read: {error.strerror}.") from error
-    try:
-        return decode_text(content)
     except UnicodeError:
         raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-
-
-def decode_text(content: bytes) -> str:
-    """A small text file as editors on any system save it."""
-    wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-    return (
-        content.decode("utf-16" if wide else "utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
-    )
 
 
 def _parse(path: Path, text: str) -> dict[str, Any]:

@@ -1,5 +1,6 @@
-"""Opening a file that a user named."""
+"""Opening a file that a user named, and turning its bytes into text."""
 
+import json
 import os
 import stat
 from collections.abc import Iterator
@@ -19,3 +20,9 @@ def reading(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             yield file
     except OSError as error:
         raise UsageError(f"{path} cannot be read: {error.strerror}.") from error
+
+
+def decode_text(content: bytes, errors: str = "strict") -> str:
+    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark, and with any line endings."""
+    text = content.decode(json.detect_encoding(content), errors)
+    return text.replace("\r\n", "\n").replace("\r", "\n")

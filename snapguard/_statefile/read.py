@@ -1,21 +1,15 @@
 """From a file's bytes to entries: its encoding, its kind, and the plain list."""
 
-import codecs
 import re
 from itertools import islice
 
 from snapguard._model.entries import MOST_TARGETS_AT_ONCE
+from snapguard._os.reading import decode_text
 from snapguard._statefile import markdown, rows, table, tasks
 from snapguard._statefile.rows import IDENTIFIER, Choices, Reading, SourceRow, Unreadable
 from snapguard._values.show import quoted
 
 LARGEST_FILE = 64 << 20
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _NOT_TEXT = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"%PDF-", b"\x1f\x8b", b"{\\rtf")
 _JSON = re.compile(r'\s*+(?:\{\s*+["\'}/\n]|\{\s*\n|\[\s*+[{"\[]|\[\s*\n|\[[\d\s,]*+\]\s*+\Z)')
 _GROUP = re.compile(r"\[[\w-]+(?::\w+)?\]")
@@ -51,16 +45,12 @@ def _has_too_many_lines(text: str) -> bool:
 def _decoded(content: bytes) -> str:
     if content.startswith(_NOT_TEXT):
         raise Unreadable("it is not plain text. Save it as CSV or text first.")
-    encoding = next((name for mark, name in _MARKS.items() if content.startswith(mark)), None)
-    start = content[:400]
-    if encoding is None and start.count(0) * 4 > len(start):
-        encoding = "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
     try:
         # Bytes of another encoding matter only if they turn up in a target.
-        text = content.decode(encoding) if encoding else content.decode("utf-8", "surrogateescape")
+        text = decode_text(content, "surrogateescape").lstrip("\ufeff").removesuffix("\x1a")
     except UnicodeDecodeError as error:
-        raise Unreadable(f"it is not valid {encoding}: {error.reason}. Save it as UTF-8.") from None
-    text = text.lstrip("\ufeff").removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+        cause = f"it is not valid {error.encoding}: {error.reason}. Save it as UTF-8."
+        raise Unreadable(cause) from None
     return _unfenced(_COLOUR.sub("", text))
 
 

@@ -31,7 +31,8 @@ TRUTHS |= dict.fromkeys(("false", "no", "n", "0"), False)
 POSITION_NAMES = ("position", "step", "stage")
 IDENTIFIER = re.compile(r"(?=\S*[\d.@_/-])\S+")
 _INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060"
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# U+0A00 is no character, but a line break that was read in the wrong byte order.
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u0a00]")
 STRING = r'"(?:[^"\\]|\\.)*+"'
 
 

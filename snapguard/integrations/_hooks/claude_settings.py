@@ -13,6 +13,7 @@ from typing import Any
 
 from snapguard._model.errors import UsageError
 from snapguard._os import files
+from snapguard._os.reading import decode_text
 from snapguard.integrations._hooks.claude_input import EVENTS, MATCHER
 
 _OURS = re.compile(r"""(^|[\s/'"])snapguard['"]?\s+hook(\s+--store[ =]('[^']*'|\S+))?\s*$""")
@@ -79,7 +80,7 @@ def _parse(path: Path, content: bytes) -> dict[str, Any]:
         return table
 
     try:
-        text = content.decode(json.detect_encoding(content))
+        text = decode_text(content)
         settings = json.loads(text if text.strip() else "{}", object_pairs_hook=without_repeats)
         json.dumps(settings, allow_nan=False)
     except (ValueError, RecursionError) as error:
