@@ -5,9 +5,8 @@ from snapguard._journal.stored import StoredStep
 from snapguard._model import errors
 from snapguard._model.rules.admitting import Refuse, Request
 from snapguard._model.step_state import StepState
+from snapguard._values.nearest import nearest
 from snapguard._values.show import one_line, printable, quoted
-
-_MOST_COMPARED = 2000
 
 
 def describe(step: StoredStep) -> str:
@@ -106,23 +105,9 @@ def ambiguous(
 
 
 def unknown_target(journal: Journal, target: str) -> errors.UnknownTarget:
-    import difflib
-    import heapq
-
-    def pairs(text: str) -> set[str]:
-        return {text[at : at + 2] for at in range(len(text))}
-
-    wanted = target.lower()[:200]
-    known = list(journal.state.ledger.targets)
-    if len(known) > _MOST_COMPARED:
-        mine = pairs(wanted)
-        known = heapq.nsmallest(200, known, lambda other: len(mine ^ pairs(other.lower()[:200])))
-    nearest = max(
-        known,
-        key=lambda other: difflib.SequenceMatcher(None, wanted, other.lower()[:200]).ratio(),
-        default=None,
-    )
-    clue = "The ledger is empty." if nearest is None else f"The nearest one is {quoted(nearest)}."
+    known = {name: name.lower()[:200] for name in journal.state.ledger.targets}
+    near = nearest(target.lower()[:200], known)
+    clue = f"The nearest one is {quoted(near[0])}." if near else "The ledger is empty."
     return errors.UnknownTarget(
         f"The ledger of run {journal.run_id!r} has no target {quoted(target)}. {clue} "
         "Correct the name, or add it with run.ledger.add() or `snapguard ledger import`."

@@ -7,6 +7,7 @@ from snapguard._journal.stored import StoredStep
 from snapguard._model.errors import ReplayDiverged, UsageError
 from snapguard._model.step_state import StepState
 from snapguard._tools.call import Call
+from snapguard._values.nearest import nearest
 from snapguard._values.show import one_line, printable, shown
 
 _MOST_COMPARED = 200
@@ -23,8 +24,6 @@ def needs_consent(step: StepState) -> UsageError:
 
 def diverged(original: Journal, call: Call, served: Collection[int], first: int) -> ReplayDiverged:
     """How the call differs from the nearest recorded one."""
-    import difflib
-
     mine = {name: shown(argument.safe) for name, argument in call.arguments.items()}
     opening = (
         f"The original run {original.run_id!r} has no record of this call, so nothing was run: "
@@ -44,11 +43,8 @@ def diverged(original: Journal, call: Call, served: Collection[int], first: int)
         return ReplayDiverged(f"{opening} It never called that tool.{coming}")
 
     recorded = {step.number: StoredStep(original, step).shown_args() for step in same_tool}
-    wanted = one_line(mine, 2000)
-    number = max(
-        recorded,
-        key=lambda n: difflib.SequenceMatcher(None, wanted, one_line(recorded[n], 2000)).ratio(),
-    )
+    spellings = {number: one_line(args, 2000) for number, args in recorded.items()}
+    number = nearest(one_line(mine, 2000), spellings)[0]
     theirs = recorded[number]
     changes = [
         f"{printable(name)} was {one_line(theirs.get(name, _ABSENT))} and is now "

@@ -11,6 +11,7 @@ from snapguard._journal.settings import Settings, working_directory
 from snapguard._model.errors import UsageError
 from snapguard._tools.arguments import Argument
 from snapguard._tools.options import Options, parse_options
+from snapguard._values.nearest import nearest
 from snapguard._values.show import one_line
 
 log = logging.getLogger("snapguard")
@@ -62,7 +63,7 @@ class Policy:
 
     def warn_if_misspelt(self, tool: str) -> None:
         """For a tool that runs unlisted. It is no error: the table may be another tool's."""
-        if table := self._nearly(tool):
+        if table := self._table_meant_for(tool):
             self._warn(
                 f"The tool {tool!r} has no table in {self._file}, so it may be repeated. "
                 f'Was [tools."{table}"] meant for it?'
@@ -80,27 +81,20 @@ class Policy:
             self._doubts.add(doubt)
             log.warning("%s", doubt)
 
-    def _nearly(self, tool: str) -> str | None:
-        import difflib
-
+    def _table_meant_for(self, tool: str) -> str | None:
         if any(fnmatch.fnmatchcase(tool, table) for table in self._rules):
             return None
-        tables = {t.lower(): t for t, rule in self._rules.items() if rule.options and rule.listed}
+        tables = {t: t.lower() for t, rule in self._rules.items() if rule.options and rule.listed}
         for name in (tool.lower(), tool.lower().rpartition("__")[2]):  # without an MCP prefix
-            if close := difflib.get_close_matches(name, tables, 1, _ALIKE):
-                return tables[close[0]]
+            if close := nearest(name, tables, _ALIKE):
+                return close[0]
         return None
 
 
 def meant(name: str, arguments: Collection[str]) -> list[str]:
     """The arguments that a name in a table, which is none of them, may be a slip for."""
-    import difflib
-
-    def is_alike(argument: str) -> bool:
-        one, other = name.partition(".")[0].lower(), argument[:200].lower()
-        return difflib.SequenceMatcher(None, one, other).ratio() >= _ALIKE_ARGUMENT
-
-    return list(filter(is_alike, arguments))
+    spellings = {argument: argument[:200].lower() for argument in arguments}
+    return nearest(name.partition(".")[0].lower(), spellings, _ALIKE_ARGUMENT)
 
 
 def doubts(rule: Rule, tool: str, arguments: Collection[str], *, is_first: bool) -> list[str]:
