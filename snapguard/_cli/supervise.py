@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 
 from snapguard._cli import watchdog
 from snapguard._cli.watchdog import MARK, Family
@@ -71,7 +72,7 @@ class Supervised:
         with _handling_signals(self._on_signal):
             try:
                 guard = subprocess.Popen(
-                    [sys.executable, "-I", "-S", watchdog.__file__],
+                    [sys.executable, "-I", "-S", watchdog.__file__, _folder_of_psutil()],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
@@ -136,6 +137,13 @@ class Supervised:
         """Returns what could not be stopped, which is then the watchdog's to outlive."""
         family.send(signal.SIGTERM)
         return _wait_for(family.members) and _wait_for(family.kill)
+
+
+def _folder_of_psutil() -> str:
+    """Found without the import, which would slow every command."""
+    spec = find_spec("psutil")
+    assert spec is not None and spec.origin is not None
+    return os.path.dirname(os.path.dirname(spec.origin))
 
 
 def _dismiss(guard: "subprocess.Popen[bytes]") -> None:

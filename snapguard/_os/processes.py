@@ -2,10 +2,17 @@
 
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 from snapguard._model.owner import Owner
 
 _live_tokens: set[str] = set()
+
+
+class ProcessStatus(NamedTuple):
+    parent: int
+    start_tick: int  # since the machine booted
+    has_ended: bool
 
 
 def describe(pid: int, token: str = "") -> Owner:
@@ -53,8 +60,14 @@ def _machine() -> str:
 
 def _started(pid: int) -> str | None:
     try:
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        found = status(pid)
     except OSError:
         return None
-    state, threads, start_time = fields[0], fields[17], fields[19]
-    return "ended" if state in (b"Z", b"X") and threads == b"1" else start_time.decode()
+    return "ended" if found.has_ended else str(found.start_tick)
+
+
+def status(pid: int) -> ProcessStatus:
+    """Not from psutil, which adds the wall clock to the start: owners are stored with the tick."""
+    fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    has_ended = fields[0] in (b"Z", b"X") and fields[17] == b"1"  # a zombie, with no thread left
+    return ProcessStatus(int(fields[1]), int(fields[19]), has_ended)

@@ -286,9 +286,10 @@ def test_at_a_terminal_prompts_work_and_ctrl_c_ends_the_loop():
     assert (shell.returncode, effects(), statuses()) == (-signal.SIGINT, ["yes"], ["dirty"])
 
 
-@pytest.mark.skipif(not os.path.exists("/bin/ps"), reason="needs ps")
-def test_ps_finds_a_marked_process_where_there_is_no_proc():
-    env = {"SNAPGUARD_EXEC": f"test-{os.getpid()}"}
-    with subprocess.Popen(["/bin/cat"], stdin=subprocess.PIPE, env=env) as process:
-        found = watchdog._from_ps(b"SNAPGUARD_EXEC=test-%d" % os.getpid())
-        assert [row[:2] for row in found if row[3]] == [(process.pid, os.getpid())]
+def test_a_marked_process_is_found_until_it_ends():
+    mark = f"test-{os.getpid()}"
+    with subprocess.Popen(["/bin/cat"], stdin=subprocess.PIPE, env={watchdog.MARK: mark}) as cat:
+        assert watchdog.Family(mark).members() == {cat.pid}
+        cat.stdin.close()
+        os.waitid(os.P_PID, cat.pid, os.WEXITED | os.WNOWAIT)
+        assert watchdog.Family(mark, cat.pid).members() == set()

@@ -3,7 +3,6 @@
 import os
 import time
 from contextlib import suppress
-from pathlib import Path
 
 from snapguard._model.owner import Owner
 from snapguard._os import processes
@@ -14,20 +13,16 @@ def agent_process() -> Owner:
     pid = os.getppid()
     with suppress(OSError):
         while os.readlink(f"/proc/{pid}/fd/0") == os.readlink("/proc/self/fd/0"):
-            pid = int(_status(pid)[1])
+            pid = processes.status(pid).parent
     return processes.describe(pid)
 
 
 def launched_at() -> float:
     """When this process was started, which is well before its imports end."""
     try:
-        since_boot = int(_status(os.getpid())[19]) / os.sysconf("SC_CLK_TCK")
+        since_boot = processes.status(os.getpid()).start_tick / os.sysconf("SC_CLK_TCK")
         age = time.clock_gettime(time.CLOCK_BOOTTIME) - since_boot
     except (OSError, AttributeError):
         age = time.process_time()
     # The kernel rounds down to a tick, and a retry must never pass for a parallel call.
     return time.time() - age + 1 / os.sysconf("SC_CLK_TCK")
-
-
-def _status(pid: int) -> list[bytes]:
-    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
