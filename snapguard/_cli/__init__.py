@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from snapguard import __version__
-from snapguard._cli.common import Failure
+from snapguard._cli.common import Failure, warn
 from snapguard._model.errors import SnapguardError
 from snapguard._values.show import printable
 
@@ -51,7 +51,7 @@ _COMMANDS = {
 _MODULES = {name: module for section in _COMMANDS.values() for name, module in section.items()}
 
 
-class _Commands(click.Group):
+class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 
@@ -73,23 +73,21 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except SnapguardError as error:
-            raise Failure(str(error)) from error
         except BrokenPipeError:
             raise
-        except OSError as error:
+        except (SnapguardError, OSError) as error:
             raise Failure(str(error)) from error
 
 
-class _Notices(logging.Handler):
+class _WarningPrinter(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        click.echo(f"snapguard: {printable(record.getMessage())}", err=True)
+        warn(record.getMessage())
 
 
-_notices = _Notices(logging.WARNING)
+_warning_printer = _WarningPrinter(logging.WARNING)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="snapguard")
 def cli() -> None:
     """Look into the runs of guarded agents, settle what is unknown, and keep the store healthy."""
@@ -99,5 +97,5 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
-    logging.getLogger("snapguard").addHandler(_notices)
+    logging.getLogger("snapguard").addHandler(_warning_printer)
     cli(prog_name="snapguard")

@@ -3,22 +3,19 @@
 import click
 import msgspec
 
-from snapguard._admin.store import Store
-from snapguard._cli.common import json_option, open_store, print_json, progress, say, store_option
+from snapguard._cli.common import command, connect, print_json, progress, say
 from snapguard._views.units import counted
 
 
-@click.command("check")
+@command("check")
 @click.argument("run_id", metavar="[RUN]", required=False)
-@store_option
-@json_option
 def check_command(run_id: str | None, store: str | None, as_json: bool) -> None:
     """Authenticate every record, and say where any damage is.
 
     Exits with 1 if a run is damaged or could not be checked. Leftovers are harmless.
     """
     with progress("Checking") as report:
-        found = Store(open_store(store)).check(run_id, progress=report)
+        found = connect(store).check(run_id, progress=report)
     if as_json:
         print_json({"ok": found.ok, **msgspec.structs.asdict(found)})
     else:

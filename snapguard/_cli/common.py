@@ -5,13 +5,14 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from datetime import datetime
 from typing import Any
 
 import click
 import msgspec
 
+from snapguard._admin.store import Store
 from snapguard._journal.journal_store import JournalStore
 from snapguard._values.redact import redact_text
 from snapguard._values.show import printable
@@ -20,6 +21,7 @@ store_option = click.option(
     "--store", metavar="FOLDER|URL", help="Default: SNAPGUARD_STORE, the setting, or .snapguard/."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+run_argument = click.argument("run_id", metavar="RUN")
 app_option = click.option(
     "--app", multiple=True, metavar="MODULE", help="Import the module or file that has the tools."
 )
@@ -33,6 +35,12 @@ class Failure(click.ClickException):
         self.exit_code = exit_code  # type: ignore[misc,unused-ignore]
 
 
+def command(name: str, group: click.Group | None = None) -> Callable[[Any], click.Command]:
+    """Declare a command that takes `store` and `as_json` after its own options."""
+    declare = click.command(name) if group is None else group.command(name)
+    return lambda function: json_option(store_option(declare(function)))
+
+
 def open_store(location: str | None, *, may_create: bool = False) -> JournalStore:
     """With `may_create`, a store that was named need not exist yet."""
     store = JournalStore(location)
@@ -40,6 +48,10 @@ def open_store(location: str | None, *, may_create: bool = False) -> JournalStor
         place = "here or in a folder above" if store.is_fallback else f"at {store.location}"
         raise Failure(f"There is no store {place}. Run `snapguard init`, or name one with --store.")
     return store
+
+
+def connect(location: str | None, *, may_create: bool = False) -> Store:
+    return Store(open_store(location, may_create=may_create))
 
 
 def import_app(name: str) -> Any:
@@ -50,7 +62,8 @@ def import_app(name: str) -> Any:
     if folder not in sys.path:
         sys.path.insert(0, folder)
     try:
-        return importlib.import_module(module)
+        with redirect_stdout(sys.stderr):  # what the user's code prints is no part of a report
+            return importlib.import_module(module)
     except (Exception, SystemExit) as error:
         cause = redact_text(f"{type(error).__name__}: {error}")
         raise Failure(f"{name} could not be imported: {cause}") from error
@@ -74,11 +87,21 @@ def say(*lines: str, err: bool = False) -> None:
         click.echo(printable(line), err=err)
 
 
+def warn(*lines: str) -> None:
+    say(*(f"snapguard: {line}" for line in lines), err=True)
+
+
+def tell(as_json: bool, data: Any, *lines: str) -> None:
+    """Print a command's outcome, as data for a program or as lines for a person."""
+    if as_json:
+        print_json(data)
+    else:
+        say(*lines)
+
+
 def print_json(data: Any) -> None:
     def default(value: Any) -> Any:
-        if isinstance(value, datetime):
-            return value.isoformat()
-        return msgspec.structs.asdict(value)
+        return value.isoformat() if isinstance(value, datetime) else msgspec.structs.asdict(value)
 
     click.echo(json.dumps(data, indent=2, default=default))
 

@@ -9,16 +9,7 @@ import click
 import msgspec
 
 from snapguard._admin.deciding import parsed_result, settlement
-from snapguard._admin.store import Store
-from snapguard._cli.common import (
-    app_option,
-    import_apps,
-    json_option,
-    open_store,
-    print_json,
-    say,
-    store_option,
-)
+from snapguard._cli.common import app_option, command, connect, import_apps, print_json, say
 from snapguard._cli.layout import paint, whole, write
 from snapguard._engine import settling
 from snapguard._journal.journal import Journal
@@ -35,14 +26,12 @@ from snapguard._views.timeline import dirty_lines
 from snapguard._views.units import counted
 
 
-@click.command("resolve")
+@command("resolve")
 @click.argument("run")
 @click.argument("step", type=click.IntRange(1))
 @click.option("--applied", is_flag=True, help="The effect happened.")
 @click.option("--not-applied", is_flag=True, help="The effect did not happen, and will not.")
 @click.option("--result", metavar="JSON", help="What a repeat of the applied call is to return.")
-@store_option
-@json_option
 def resolve_command(
     run: str,
     step: int,
@@ -58,7 +47,7 @@ def resolve_command(
     if not_applied and result is not None:
         raise click.UsageError("A step that was not applied has no --result.")
     value = NO_RESULT if result is None else _parsed_result(result)
-    with Store(open_store(store)).operate(run) as operator:
+    with connect(store).operate(run) as operator:
         operator.resolve(step, applied, value)
         detail = step_detail(operator._journal, step)
         left = operator._journal.read(lambda state: sorted(state.dirty))
@@ -80,20 +69,17 @@ def _parsed_result(text: str) -> Any:
         raise click.BadParameter(str(error), param_hint="--result") from None
 
 
-@click.command("reconcile")
+@command("reconcile")
 @click.argument("run")
 @app_option
-@store_option
-@json_option
 def reconcile_command(run: str, app: tuple[str, ...], store: str | None, as_json: bool) -> None:
     """Ask the tools' own callbacks about every dirty step.
 
     Exits 1 if a step stays dirty.
     """
-    with Store(open_store(store)).operate(run) as operator:
-        # What the user's code prints must not get into the report.
-        with redirect_stdout(sys.stderr):
-            import_apps(app)
+    with connect(store).operate(run) as operator:
+        import_apps(app)
+        with redirect_stdout(sys.stderr):  # the callbacks are the user's code too
             numbers = [step.number for step in operator.reconcile()]
         journal = operator._journal
 
@@ -136,15 +122,13 @@ def _why_dirty(journal: Journal, step: StoredStep) -> str:
     return "reconcile raised, or answered neither Applied nor NotApplied"
 
 
-@click.command("pin")
+@command("pin")
 @click.argument("run")
 @click.argument("assignments", nargs=-1, metavar="[NAME=VALUE]...")
 @click.option(
     "--allow-path", multiple=True, metavar="PATH", help="Replace the allowed paths. Repeatable."
 )
 @click.option("--show", is_flag=True, help="Change nothing: show the pins, and any refused.")
-@store_option
-@json_option
 def pin_command(
     run: str,
     assignments: tuple[str, ...],
@@ -164,7 +148,7 @@ def pin_command(
         raise click.UsageError("Write each pin as NAME=VALUE, such as model=large.")
     if "" in allow_path:
         raise click.BadParameter("A path cannot be empty.", param_hint="--allow-path")
-    with Store(open_store(store)).operate(run) as operator:
+    with connect(store).operate(run) as operator:
         journal = operator._journal
         before = journal.read(lambda state: state.pinned)
         if not show:

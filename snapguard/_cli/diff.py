@@ -5,15 +5,14 @@ from collections.abc import Callable, Iterator
 
 import click
 
-from snapguard._admin.store import Store
-from snapguard._cli.common import json_option, open_store, print_json, store_option
+from snapguard._cli.common import command, connect, print_json
 from snapguard._cli.layout import paint, whole, write
 from snapguard._values.show import printable
 from snapguard._views.diff import Change, Diff, Side, diff
 from snapguard._views.units import counted
 
 
-@click.command("diff")
+@command("diff")
 @click.argument("run")
 @click.argument("a")
 @click.argument("b")
@@ -22,8 +21,6 @@ from snapguard._views.units import counted
     "--format", "form", type=click.Choice(["text", "markdown", "json"]), help="Default: text."
 )
 @click.option("--markdown", is_flag=True, help="Short for --format markdown.")
-@store_option
-@json_option
 def diff_command(
     run: str,
     a: str,
@@ -46,7 +43,7 @@ def diff_command(
         raise click.UsageError("Name B's run with --other or as OTHER:STEP, not both.")
     first_run, first = _place(a, run, "A")
     second_run, second = _place(b, run if other is None else other, "B")
-    opened = Store(open_store(store))
+    opened = connect(store)
     journals = {n: opened.inspect(n)._journal for n in dict.fromkeys([first_run, second_run])}
     found = diff(journals[first_run], first, second, journals[second_run])
     if "json" in forms:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from snapguard._cli import supervise
-from snapguard._cli.common import store_option
+from snapguard._cli.common import run_argument, store_option
 from snapguard._cli.guarded_command import ExecOptions, GuardedCommand
 from snapguard._journal.journal_store import check_run_id
 from snapguard._model import errors
@@ -41,7 +41,7 @@ def _finite(ctx: click.Context, param: click.Parameter, value: float | None) -> 
 
 
 @click.command("exec", cls=_AfterDashes)
-@click.argument("run_id", metavar="RUN")
+@run_argument
 @click.argument("argv", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- CMD...")
 @click.option("--name", callback=_not_blank, help="The tool's name. Default: the program's.")
 @click.option("--target", help="The target in the ledger that the command advances.")

@@ -15,13 +15,12 @@ from snapguard._api.handles import RunView
 from snapguard._cli.common import (
     Failure,
     app_option,
+    command,
     import_apps,
-    json_option,
     open_store,
     print_json,
     progress,
     say,
-    store_option,
 )
 from snapguard._cli.diff import change_lines
 from snapguard._cli.layout import paint, table, write
@@ -38,7 +37,7 @@ from snapguard._views.units import counted
 
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Only show what would be done.")
 _step_argument = click.argument("step", type=click.IntRange(0))
-_MEANINGS = {
+_ACTION_WORDS = {
     "undo": "call its undo",
     "covered": "its parent's undo covers it",
     "keep": "left as it is",
@@ -53,26 +52,24 @@ _REMEDIES = {
 }
 
 
-class _Effect(Struct, frozen=True):
+class _PlannedStep(Struct, frozen=True):
     step: int
     tool: str
     action: str
     compensation: str | None
 
     @classmethod
-    def of(cls, step: Step, action: str) -> "_Effect":
+    def of(cls, step: Step, action: str) -> "_PlannedStep":
         hint = step.compensation and redact_text(step.compensation)
         return cls(step.number, redact_text(step.tool), action, hint)
 
 
-@click.command("restore")
+@command("restore")
 @click.argument("run")
 @_step_argument
 @_dry_run_option
 @click.option("--yes", "-y", is_flag=True, expose_value=False, help="Restore never asks anyway.")
 @app_option
-@store_option
-@json_option
 def restore_command(
     run: str, step: int, dry_run: bool, app: tuple[str, ...], store: str | None, as_json: bool
 ) -> None:
@@ -80,7 +77,7 @@ def restore_command(
 
     No effect is undone or forgotten: later steps stay done, and their calls are not made again.
     """
-    journals, view = _open(store, run, app)
+    journals, view = _open_with_apps(store, run, app)
     journal = view._journal
     changes = diff(journal, None, step).changes
     if dry_run:
@@ -89,7 +86,7 @@ def restore_command(
         with owning(journals, run) as owned:
             changes = diff(owned._journal, None, step).changes
             remaining = owned.restore(step)
-    effects = [_Effect.of(one, "keep") for one in remaining]
+    effects = [_PlannedStep.of(one, "keep") for one in remaining]
     if as_json:
         print_json(
             {"run": run, "step": step, "dry_run": dry_run, "changes": changes, "steps": effects}
@@ -110,7 +107,7 @@ def _step_numbers(ctx: click.Context, option: click.Parameter, texts: Iterable[s
     return sorted(set(map(int, words)))
 
 
-@click.command("rollback")
+@command("rollback")
 @click.argument("run")
 @_step_argument
 @click.option(
@@ -123,8 +120,6 @@ def _step_numbers(ctx: click.Context, option: click.Parameter, texts: Iterable[s
 @_dry_run_option
 @click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 @app_option
-@store_option
-@json_option
 def rollback_command(
     run: str,
     step: int,
@@ -139,10 +134,10 @@ def rollback_command(
 
     It shows its plan and asks first. If a step is in the way it does nothing, and exits 1.
     """
-    journals, view = _open(store, run, app)
+    journals, view = _open_with_apps(store, run, app)
     journal = view._journal
     moves = undo.plan_rollback(journal, step, skip)[0]
-    effects = [_Effect.of(view.step(move.step), move.action) for move in moves]
+    effects = [_PlannedStep.of(view.step(move.step), move.action) for move in moves]
     changes = diff(journal, None, step).changes
     in_the_way = [move for move in moves if move.action in OBSTACLES]
     asks = not (dry_run or yes or in_the_way)
@@ -163,12 +158,12 @@ def rollback_command(
         say("", "Dry run: nothing was changed." if dry_run else outcome)
 
 
-def _open(store: str | None, run_id: str, app: tuple[str, ...]) -> tuple[JournalStore, RunView]:
+def _open_with_apps(
+    store: str | None, run_id: str, app: tuple[str, ...]
+) -> tuple[JournalStore, RunView]:
     journals = open_store(store)
     view = Store(journals).inspect(run_id)
-    # What the user's code prints must not get into the report.
-    with redirect_stdout(sys.stderr):
-        import_apps(app)
+    import_apps(app)
     return journals, view
 
 
@@ -231,10 +226,10 @@ def _way_out(
     return "\n".join(lines)
 
 
-def _plan_lines(step: int, effects: list[_Effect], changes: list[Change]) -> Iterator[str]:
+def _plan_lines(step: int, effects: list[_PlannedStep], changes: list[Change]) -> Iterator[str]:
     if effects:
         rows = [
-            (str(one.step), one.tool, _MEANINGS[one.action], one.compensation or "")
+            (str(one.step), one.tool, _ACTION_WORDS[one.action], one.compensation or "")
             for one in effects
         ]
         yield from table(("STEP", "TOOL", "PLAN", "HINT"), rows, right=["STEP"])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from snapguard._cli.common import Failure, json_option, print_json, say, store_option
+from snapguard._cli.common import Failure, command, say, store_option, tell
 from snapguard._journal.journal_store import JournalStore
 from snapguard._model.errors import SnapguardError
 from snapguard._values.redact import redact_text
@@ -46,10 +46,8 @@ def _answer(store: str | None) -> None:
             click.echo(json.dumps(output))
 
 
-@hook_command.command("install")
+@command("install", hook_command)
 @click.option("--local", is_flag=True, help="Use settings.local.json, which is not committed.")
-@store_option
-@json_option
 @click.pass_context
 def install_command(context: click.Context, local: bool, store: str | None, as_json: bool) -> None:
     """Add the hook to .claude/settings.json in this folder, keeping what is there."""
@@ -61,9 +59,7 @@ def install_command(context: click.Context, local: bool, store: str | None, as_j
     journals = JournalStore(store)
     path = Path(os.path.abspath(".claude"), "settings.local.json" if local else "settings.json")
     changed = claude_settings.install(path, store and journals.address)
-    if as_json:
-        print_json({"file": str(path), "changed": changed})
-    else:
-        say(f"Added the hook to {path}." if changed else f"{path} already has the hook.")
+    outcome = f"Added the hook to {path}." if changed else f"{path} already has the hook."
+    tell(as_json, {"file": str(path), "changed": changed}, outcome)
     if journals.is_fallback:
         say("There is no store yet, so the hook will block. Run `snapguard init`.", err=True)

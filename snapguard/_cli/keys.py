@@ -6,7 +6,7 @@ import click
 
 from snapguard._admin.store import Store
 from snapguard._admin.survey import Problem
-from snapguard._cli.common import json_option, open_store, print_json, progress, say, store_option
+from snapguard._cli.common import command, connect, open_store, print_json, progress, say, tell
 from snapguard._views.units import counted
 
 
@@ -15,24 +15,18 @@ def keys_command() -> None:
     """Make, list, rotate and retire master keys."""
 
 
-@keys_command.command("new")
-@store_option
-@json_option
+@command("new", keys_command)
 def new_command(store: str | None, as_json: bool) -> None:
     """Print a new key. It needs no store and is not saved."""
-    if as_json:
-        print_json({"key": Store.new_key()})
-    else:
-        say(Store.new_key())
+    key = Store.new_key()
+    tell(as_json, {"key": key}, key)
 
 
-@keys_command.command("list")
-@store_option
-@json_option
+@command("list", keys_command)
 def list_command(store: str | None, as_json: bool) -> None:
     """Show which key wraps how many runs."""
     with progress("Reading") as report:
-        found = Store(open_store(store)).list_keys(progress=report)
+        found = connect(store).list_keys(progress=report)
     if as_json:
         print_json(found)
         return
@@ -43,9 +37,7 @@ def list_command(store: str | None, as_json: bool) -> None:
     _tell_skipped(found.skipped)
 
 
-@keys_command.command("rotate")
-@store_option
-@json_option
+@command("rotate", keys_command)
 def rotate_command(store: str | None, as_json: bool) -> None:
     """Rewrap every run under the first key.
 
@@ -70,14 +62,12 @@ def rotate_command(store: str | None, as_json: bool) -> None:
         raise SystemExit(1)
 
 
-@keys_command.command("retire")
+@command("retire", keys_command)
 @click.argument("key_id", metavar="[KEY_ID]", required=False)
-@store_option
-@json_option
 def retire_command(key_id: str | None, store: str | None, as_json: bool) -> None:
     """Set aside a key that wraps no run: by default, all but the first."""
     with progress("Reading") as report:
-        done = Store(open_store(store)).retire_key(key_id, progress=report)
+        done = connect(store).retire_key(key_id, progress=report)
     if as_json:
         print_json(done)
         return

@@ -65,25 +65,12 @@ def whole(data: Any) -> str:
 
 
 def paging_options(things: str, page: int) -> Callable[[F], F]:
-    options = [
-        click.option(
-            "--limit",
-            type=click.IntRange(1),
-            metavar="N",
-            help=f"Show N {things}. Default: {page}, or all with --json.",
-        ),
-        click.option(
-            "--offset", type=click.IntRange(0), metavar="N", help=f"Skip the first N {things}."
-        ),
-        click.option("--all", "everything", is_flag=True, help=f"Show all {things}."),
-    ]
-
-    def decorate(command: F) -> F:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
+    shown = f"Show N {things}. Default: {page}, or all with --json."
+    skipped = f"Skip the first N {things}."
+    limit = click.option("--limit", type=click.IntRange(1), metavar="N", help=shown)
+    offset = click.option("--offset", type=click.IntRange(0), metavar="N", help=skipped)
+    everything = click.option("--all", "everything", is_flag=True, help=f"Show all {things}.")
+    return lambda function: limit(offset(everything(function)))
 
 
 def page_size(limit: int | None, everything: bool, as_json: bool, page: int) -> int | None:

@@ -12,7 +12,7 @@ import click
 from msgspec.structs import replace
 
 from snapguard._api.replay import locate
-from snapguard._cli.common import Failure, open_store, say, store_option
+from snapguard._cli.common import Failure, open_store, store_option, warn
 from snapguard._journal import replay_specs
 from snapguard._model.errors import RunNotFound
 from snapguard._replay import sessions
@@ -47,10 +47,9 @@ def replay_command(
     RUN is a run's id or a fixture's path, and is never changed. The exit code is CMD's, or 127 if
     it is not found and 126 if it cannot be started.
     """
+    asked = replay_specs.ReplaySpec("", from_step, (), allow_effects)
     try:
-        spec, original = locate(
-            run, store, replay_specs.ReplaySpec("", from_step, (), allow_effects)
-        )
+        spec, original = locate(run, store, asked)
     except RunNotFound:
         open_store(store)  # says so, if it is the store that is missing
         raise
@@ -58,13 +57,13 @@ def replay_command(
         tools = original.read(lambda state: {step.began.tool for step in state.steps.values()})
         spec = replace(spec, live=tuple(_chosen(live, tools)))
         original.read(lambda state: sessions.check(state, spec))
-        say(*(f"snapguard: {why}" for why in sessions.never_live(original.state, spec)), err=True)
+        warn(*sessions.never_live(original.state, spec))
     environment = os.environ | {
         replay_specs.VARIABLE: replay_specs.encode([*replay_specs.specs(), spec])
     }
     if store is not None and spec.store is not None:
         environment["SNAPGUARD_STORE"] = spec.store
-    say(f"snapguard: replaying run {spec.run_id!r} from step {from_step}.", err=True)
+    warn(f"replaying run {spec.run_id!r} from step {from_step}.")
     _become(command, environment)
 
 

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 import click
 
 from snapguard._admin.listing import RunPage, list_runs
-from snapguard._cli.common import json_option, open_store, print_json, progress, say, store_option
+from snapguard._cli.common import command, open_store, print_json, progress, say
 from snapguard._cli.layout import page_size, paging_options, table, write
 from snapguard._views import units
 from snapguard._views.overview import RunOverview
@@ -13,12 +13,10 @@ from snapguard._views.overview import RunOverview
 _PAGE = 50
 
 
-@click.command("runs")
+@command("runs")
 @click.option("--search", metavar="TEXT", help="Only runs with this in their id.")
 @click.option("--attention", is_flag=True, help="Put the runs that need a person first.")
 @paging_options("runs", _PAGE)
-@store_option
-@json_option
 def runs_command(
     search: str | None,
     attention: bool,

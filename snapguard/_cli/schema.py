@@ -2,8 +2,6 @@
 
 import functools
 import json
-import sys
-from contextlib import redirect_stdout
 
 import click
 
@@ -21,8 +19,7 @@ def schema_command(target: str) -> None:
     module_name, _, class_name = target.rpartition(":")
     if not module_name or not class_name:
         raise click.UsageError("Name the class as MODULE:CLASS, such as agent:SalesMemory.")
-    with redirect_stdout(sys.stderr):
-        module = import_app(module_name)
+    module = import_app(module_name)
     try:
         cls = functools.reduce(getattr, class_name.split("."), module)
     except AttributeError:

@@ -7,8 +7,7 @@ from typing import Any
 import click
 import msgspec
 
-from snapguard._admin.store import Store
-from snapguard._cli.common import json_option, open_store, print_json, say, store_option
+from snapguard._cli.common import command, connect, print_json, say
 from snapguard._cli.layout import page_size, paging_options, paint, whole, write
 from snapguard._journal.journal import Journal
 from snapguard._tools import fence
@@ -21,12 +20,10 @@ _PAGE = 1000
 _WIDEST_VALUE = 100
 
 
-@click.command("show")
+@command("show")
 @click.argument("run")
 @click.argument("step", type=click.IntRange(1), required=False)
 @paging_options("entries", _PAGE)
-@store_option
-@json_option
 def show_command(
     run: str,
     step: int | None,
@@ -42,7 +39,7 @@ def show_command(
     with the command that settles them.
     """
     limit = page_size(limit, everything, as_json, _PAGE)
-    journal = Store(open_store(store)).inspect(run)._journal
+    journal = connect(store).inspect(run)._journal
     if step is None:
         _show_run(journal, -(limit or 0) if offset is None else offset, limit, as_json)
     elif as_json:

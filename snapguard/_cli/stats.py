@@ -2,8 +2,7 @@
 
 import click
 
-from snapguard._admin.listing import store_stats
-from snapguard._cli.common import json_option, open_store, print_json, progress, say, store_option
+from snapguard._cli.common import command, connect, print_json, progress, say
 from snapguard._cli.layout import table, write
 from snapguard._views import units
 from snapguard._views.stats import ToolStats
@@ -14,15 +13,12 @@ _HEADINGS = (
 )
 
 
-@click.command("stats")
+@command("stats")
 @click.argument("run", required=False)
-@store_option
-@json_option
 def stats_command(run: str | None, store: str | None, as_json: bool) -> None:
     """Show each tool's calls, times and overruns, in one run or all."""
-    journals = open_store(store)
     with progress("Reading runs") as report:
-        found = store_stats(journals, run, report)
+        found = connect(store).stats(run, progress=report)
     if as_json:
         print_json(found)
         return

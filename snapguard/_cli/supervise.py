@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 
@@ -42,11 +42,10 @@ def _wait_for(remaining: Callable[[], set[int]]) -> set[int]:
 
 
 @contextmanager
-def _handling_signals(handler: Callable[[int], None]) -> Iterator[None]:
+def handling_signals(numbers: Iterable[int], handler: Callable[[int], None]) -> Iterator[None]:
+    """Only the main thread can handle signals, so in any other this does nothing."""
     is_main = threading.current_thread() is threading.main_thread()
-    # One that is ignored, as under nohup, stays ignored for the command too.
-    numbers = [n for n in _PASSED_ON if is_main and signal.getsignal(n) != signal.SIG_IGN]
-    before = {n: signal.signal(n, lambda number, frame: handler(number)) for n in numbers}
+    before = {n: signal.signal(n, lambda number, _: handler(number)) for n in numbers if is_main}
     try:
         yield
     finally:
@@ -69,9 +68,11 @@ class Supervised:
 
     def run(self, timeout: float | None, *, aside: bool = False) -> int | None:
         """With `aside`, it gets no input and its output goes to standard error."""
-        with _handling_signals(self._on_signal):
+        # A signal that is ignored, as under nohup, stays ignored for the command too.
+        numbers = [n for n in _PASSED_ON if signal.getsignal(n) != signal.SIG_IGN]
+        with handling_signals(numbers, self._on_signal):
             try:
-                guard = subprocess.Popen(
+                watcher = subprocess.Popen(
                     [sys.executable, "-I", "-S", watchdog.__file__, _folder_of_psutil()],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.DEVNULL,
@@ -81,27 +82,27 @@ class Supervised:
                 )
             except OSError as error:
                 raise NotStarted(f"its watchdog failed: {error.strerror}") from error
-            assert guard.stdin is not None
-            with guard.stdin:
+            assert watcher.stdin is not None
+            with watcher.stdin:
                 try:
-                    process = self._start(guard.stdin.fileno(), aside)
+                    process = self._start(watcher.stdin.fileno(), aside)
                 except NotStarted:
-                    _dismiss(guard)
+                    _dismiss(watcher)
                     raise
                 try:
                     status: int | None = process.wait(timeout)
                 except subprocess.TimeoutExpired:
                     status = None
-                    if self._stop(Family(self._mark, process.pid, guard.pid)):
+                    if self._stop(Family(self._mark, process.pid, watcher.pid)):
                         return None
                     process.wait()
-                _dismiss(guard)
+                _dismiss(watcher)
                 return status
 
-    def _start(self, to_guard: int, aside: bool) -> "subprocess.Popen[bytes]":
+    def _start(self, to_watcher: int, aside: bool) -> "subprocess.Popen[bytes]":
         def announce() -> None:
             """From the child itself, so that there is no moment when it runs unwatched."""
-            os.write(to_guard, b"%d" % os.getpid())
+            os.write(to_watcher, b"%d" % os.getpid())
 
         try:
             process = subprocess.Popen(
@@ -146,6 +147,6 @@ def _folder_of_psutil() -> str:
     return os.path.dirname(os.path.dirname(spec.origin))
 
 
-def _dismiss(guard: "subprocess.Popen[bytes]") -> None:
-    guard.kill()
-    guard.wait()
+def _dismiss(watcher: "subprocess.Popen[bytes]") -> None:
+    watcher.kill()
+    watcher.wait()

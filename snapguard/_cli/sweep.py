@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import signal
 import sys
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from snapguard._cli.common import Failure, json_option, print_json, say
+from snapguard._cli.common import Failure, json_option, print_json, say, tell
+from snapguard._cli.supervise import handling_signals
 from snapguard._model.errors import UsageError
 
 if TYPE_CHECKING:
@@ -35,16 +33,7 @@ _COUNT = click.IntRange(min=1)
 @click.option("--store", expose_value=False, help="Never opened: each point has a fresh store.")
 @json_option
 def sweep_command(
-    command: tuple[str, ...],
-    check: str,
-    allow_dirty: bool,
-    depth: int,
-    sample: int | None,
-    seed: int,
-    point: tuple[str, ...],
-    jobs: int,
-    timeout: float | None,
-    as_json: bool,
+    check: str, point: tuple[str, ...], timeout: float | None, as_json: bool, **given: Any
 ) -> None:
     """Kill a program at every point, and check that it resumes.
 
@@ -61,8 +50,7 @@ def sweep_command(
     try:
         only = [parse(name) for name in point]
         limit = DEFAULT_TIMEOUT if timeout is None else timeout
-        check_line = words_of(check, "check")
-        sweep = Sweep(command, check_line, depth, allow_dirty, sample, seed, only, jobs, limit)
+        sweep = Sweep(check=words_of(check, "check"), only=only, timeout=limit, **given)
     except UsageError as error:
         raise click.UsageError(str(error)) from error
     explained = False
@@ -74,31 +62,14 @@ def sweep_command(
         say(progress_line(result, done, total), *details, err=as_json)
 
     say(WARNING, err=True)
+    # Without a handler, a cancelled CI job would leave the user's program running.
+    fatal = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) is signal.SIG_DFL]
     try:
-        with _cleaning_up_when_terminated():
+        with handling_signals(fatal, lambda number: sys.exit(128 + number)):
             report = sweep.run(show)
     except SweepFailed as error:
         if as_json:
             print_json({"ok": False, "error": str(error), "points": []})
         raise Failure(str(error)) from error
-    if as_json:
-        print_json(report.as_data())
-    else:
-        say(report.summary())
+    tell(as_json, report.as_data(), report.summary())
     sys.exit(0 if report.ok else 1)
-
-
-@contextmanager
-def _cleaning_up_when_terminated() -> Iterator[None]:
-    """Without a handler, a cancelled CI job would leave the user's program running."""
-    in_main = threading.current_thread() is threading.main_thread()
-    before = {
-        number: signal.signal(number, lambda number, frame: sys.exit(128 + number))
-        for number in (signal.SIGTERM, signal.SIGHUP)
-        if in_main and signal.getsignal(number) is signal.SIG_DFL
-    }
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

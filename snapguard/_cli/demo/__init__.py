@@ -5,14 +5,12 @@ from contextlib import suppress
 
 import click
 
-from snapguard._cli.common import Failure, json_option, print_json, store_option
+from snapguard._cli.common import Failure, command, print_json
 from snapguard._journal.journal_store import JournalStore
 from snapguard._model.errors import RunPruned
 
 
-@click.command("demo")
-@store_option
-@json_option
+@command("demo")
 def demo_command(store: str | None, as_json: bool) -> None:
     """Kill an agent mid-call and rerun it, without the guard and with it.
 

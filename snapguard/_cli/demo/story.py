@@ -8,7 +8,7 @@ import click
 
 from snapguard._cli.demo.agent import INCIDENTS
 from snapguard._cli.demo.trial import FATAL_TICKET, DemoTrial
-from snapguard._cli.layout import paint
+from snapguard._cli.layout import paint, write
 from snapguard._values.show import printable, shell_word
 from snapguard._views.timeline import Timeline, timeline_lines
 from snapguard._views.units import counted
@@ -71,8 +71,7 @@ def _short(path: str) -> str:
 
 def conclude(page: Timeline, commands: dict[str, str]) -> None:
     _heading("What the guard recorded")
-    for line in timeline_lines(page, paint):
-        click.echo(f"  {line}".rstrip())
+    write(f"  {line}".rstrip() for line in timeline_lines(page, paint))
     _heading("Look around")
     width = max(map(len, commands))
     for command, shows in commands.items():

@@ -6,20 +6,17 @@ from pathlib import Path
 
 import click
 
-from snapguard._admin.store import Store
-from snapguard._cli.common import Failure, json_option, open_store, store_option
-from snapguard._cli.ledger.shared import counted, run_argument, shown_as, unredacted_option, warn
+from snapguard._cli.common import Failure, command, connect, run_argument, warn
+from snapguard._cli.ledger.shared import counted, shown_as, unredacted_option
 from snapguard._os.files import replace_file
 
 
-@click.command("export")
+@command("export")
 @run_argument
 @click.option("--output", "-o", metavar="FILE", help="Replace this file, atomically.")
 @click.option("--format", "kind", type=click.Choice(["markdown", "csv", "json"]))
 @click.option("--collapse-passed", is_flag=True, help="Count the passed targets. Not for import.")
 @unredacted_option
-@json_option
-@store_option
 def export(
     run_id: str,
     output: str | None,
@@ -38,7 +35,7 @@ def export(
     kind = "json" if as_json else kind or by_name
     if collapse_passed and kind != "markdown":
         raise click.UsageError("--collapse-passed is for Markdown. A table is always whole.")
-    with Store(open_store(store)).operate(run_id) as run:
+    with connect(store).operate(run_id) as run:
         entries = run.ledger.entries()
         unsettled = run._journal.read(
             lambda state: {s.began.target for s in (*state.dirty.values(), *state.running.values())}

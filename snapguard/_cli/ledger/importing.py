@@ -8,8 +8,8 @@ import click
 
 from snapguard._admin.store import Store
 from snapguard._api.ledger import add_entries, checked_entries
-from snapguard._cli.common import Failure, json_option, open_store, print_json, say, store_option
-from snapguard._cli.ledger.shared import counted, run_argument, warn
+from snapguard._cli.common import Failure, command, open_store, print_json, run_argument, say, warn
+from snapguard._cli.ledger.shared import counted
 from snapguard._journal.chain import encode
 from snapguard._journal.journal_store import check_run_id
 from snapguard._model import records as r
@@ -35,7 +35,7 @@ def _read(file: str, choices: "Choices") -> "Reading":
         raise Failure(f"{name}: {error} Nothing was imported.") from None
 
 
-@click.command("import")
+@command("import")
 @run_argument
 @click.argument("file")
 @click.option(
@@ -54,8 +54,6 @@ def _read(file: str, choices: "Choices") -> "Reading":
     type=click.Choice(["markdown", "list", "csv", "json"]),
     help="Default: told from the file. csv covers TSV.",
 )
-@json_option
-@store_option
 def import_(run_id: str, file: str, as_json: bool, store: str | None, **choices: Any) -> None:
     """Add the targets in FILE (- for standard input), creating the run if need be.
 

@@ -4,17 +4,11 @@ from collections.abc import Callable
 
 import click
 
-from snapguard._cli.common import say
 from snapguard._values.redact import redact_text
 
-run_argument = click.argument("run_id", metavar="RUN")
 unredacted_option = click.option(
     "--unredacted", is_flag=True, help="Keep what looks like a credential in a target."
 )
-
-
-def warn(text: str) -> None:
-    say(f"snapguard: {text}", err=True)
 
 
 def counted(count: int) -> str:

@@ -4,9 +4,17 @@ from typing import Any
 
 import click
 
-from snapguard._admin.store import Store
-from snapguard._cli.common import Failure, json_option, open_store, print_json, say, store_option
-from snapguard._cli.ledger.shared import counted, run_argument, shown_as, unredacted_option, warn
+from snapguard._cli.common import (
+    Failure,
+    command,
+    connect,
+    print_json,
+    run_argument,
+    say,
+    tell,
+    warn,
+)
+from snapguard._cli.ledger.shared import counted, shown_as, unredacted_option
 from snapguard._model.entries import LONGEST_SEQUENCE, Entry
 from snapguard._values.redact import redact_text
 from snapguard._values.show import printable, quoted
@@ -20,19 +28,17 @@ def _data(entries: list[Entry], *, unredacted: bool = False) -> list[dict[str, A
     return [as_data(entry, shown_as(unredacted)) for entry in entries]
 
 
-@click.command("next")
+@command("next")
 @run_argument
 @click.option(
     "-n", "limit", type=click.IntRange(1, LONGEST_SEQUENCE), metavar="N", help="At most N."
 )
 @unredacted_option
-@json_option
-@store_option
 def next_(
     run_id: str, limit: int | None, unredacted: bool, as_json: bool, store: str | None
 ) -> None:
     """Print the pending targets, one a line. Exits 3 if there are none."""
-    with Store(open_store(store)).operate(run_id) as run:
+    with connect(store).operate(run_id) as run:
         entries = run.ledger.pending(limit)
         counts = run.ledger.counts()
     if as_json:
@@ -59,36 +65,27 @@ def next_(
         raise click.exceptions.Exit(NOTHING_PENDING)
 
 
-def _marking(action: str, help: str, usual_reason: str | None) -> click.Command:
-    def mark(
-        run_id: str,
-        target: str,
-        as_json: bool,
-        store: str | None,
-        reason: str | None = None,
-        why: str | None = None,
-    ) -> None:
-        reasons = [reason or why or usual_reason] if usual_reason else []
-        with Store(open_store(store)).operate(run_id) as run:
+def _marking_command(action: str, help: str, usual_reason: str | None = None) -> click.Command:
+    @command(action)
+    @run_argument
+    @click.argument("target")
+    def mark(run_id: str, target: str, as_json: bool, store: str | None, **given: str) -> None:
+        reasons = [given["reason"] or given["why"] or usual_reason] if usual_reason else []
+        with connect(store).operate(run_id) as run:
             getattr(run.ledger, action)(target, *reasons)
             entry = run.ledger[target]
-        if as_json:
-            print_json(_data([entry])[0])
-        else:
-            say(f"{quoted(target)} is {entry.bucket}.")
+        tell(as_json, _data([entry])[0], f"{quoted(target)} is {entry.bucket}.")
 
-    options = [run_argument, click.argument("target"), json_option, store_option]
+    mark.help = help
     if usual_reason:
-        options[2:2] = [
-            click.argument("why", required=False, metavar="[REASON]"),
-            click.option("--reason", metavar="TEXT", help="The same as REASON."),
+        mark.params[2:2] = [
+            click.Argument(["why"], required=False, metavar="[REASON]"),
+            click.Option(["--reason"], metavar="TEXT", help="The same as REASON."),
         ]
-    for option in reversed(options):
-        option(mark)
-    return click.command(action, help=help)(mark)
+    return mark
 
 
-@click.command("lap")
+@command("lap")
 @run_argument
 @click.option(
     "--stale-after",
@@ -98,11 +95,9 @@ def _marking(action: str, help: str, usual_reason: str | None) -> click.Command:
     metavar="N",
     help="Laps that a pending target may stay untouched.",
 )
-@json_option
-@store_option
 def lap(run_id: str, stale_after: int, as_json: bool, store: str | None) -> None:
     """End one pass of a loop. Blocks what has stayed untouched, and prints it."""
-    with Store(open_store(store)).operate(run_id) as run:
+    with connect(store).operate(run_id) as run:
         blocked = run.ledger.lap(stale_after)
     if as_json:
         print_json(_data(blocked))
@@ -113,10 +108,12 @@ def lap(run_id: str, stale_after: int, as_json: bool, store: str | None) -> None
 
 COMMANDS = (
     next_,
-    _marking(
+    _marking_command(
         "block", "Keep a target out of the pending ones, and refuse its calls.", "by an operator"
     ),
-    _marking("unblock", "Free a target and reset its attempts.", None),
-    _marking("close", "Pass a target early: no more of its sequence is wanted.", "by an operator"),
+    _marking_command("unblock", "Free a target and reset its attempts."),
+    _marking_command(
+        "close", "Pass a target early: no more of its sequence is wanted.", "by an operator"
+    ),
     lap,
 )
