@@ -4,13 +4,13 @@ import functools
 import os
 import threading
 import weakref
-from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from types import BuiltinFunctionType, MethodType
 from typing import Any, NamedTuple
 
 from snapguard._journal.journal import Journal
+from snapguard._os.recent import Recent
 from snapguard._tools import traits
 from snapguard._tools.call import Call
 from snapguard._tools.tool import Tool
@@ -100,7 +100,7 @@ def _same(one: Any, other: Any) -> bool:
     return False
 
 
-_runs: OrderedDict[bytes, dict[int, Caller]] = OrderedDict()
+_runs: Recent[bytes, dict[int, Caller]] = Recent(_RUNS_REMEMBERED)
 _lock = threading.Lock()
 
 
@@ -108,9 +108,7 @@ def callers(journal: Journal) -> dict[int, Caller]:
     """By step number. It outlasts the entry, for the most recent runs."""
     run = journal.sealer.digest(b"")
     with _lock:
-        found = _runs[run] = _runs.pop(run, {})
-        while len(_runs) > _RUNS_REMEMBERED:
-            _runs.popitem(last=False)
+        found = _runs[run] = _runs.get(run, {})
     return found
 
 

@@ -25,7 +25,7 @@ _NAMED_EFFECTS = 8
 
 
 class Notice(NamedTuple):
-    notice: str
+    text: str
     address: str  # of the page that shows it
 
 
@@ -41,7 +41,7 @@ class Actions:
         if text and not applied:
             raise UsageError("A step that was not applied has no result.")
         result = parsed_result(text, '"sent"') if text else NO_RESULT
-        _check(
+        _refuse_if_stale(
             journal,
             form,
             f"Step {number}",
@@ -64,7 +64,9 @@ class Actions:
         number = number_in(form, "step")
 
         def check(journal: Journal) -> None:
-            _check(journal, form, "The run", lambda state: stamps.of_memory(journal, state))
+            _refuse_if_stale(
+                journal, form, "The run", lambda state: stamps.of_memory(journal, state)
+            )
 
         # Entering a run is itself a record, so whatever can be refused is refused first.
         if owner := run.journal.read(lambda state: state.owner):
@@ -89,7 +91,7 @@ class Actions:
         target = journal.read(lambda state: next(islice(state.ledger.targets, index, None), None))
         if target is None:
             raise UsageError("The ledger has no such target.")
-        _check(
+        _refuse_if_stale(
             journal,
             form,
             f"The target {quoted(target)}",
@@ -103,7 +105,7 @@ class Actions:
 
     def hold(self, run: OpenRun, form: Form) -> Notice:
         release = _choice(form, "change", yes="release", no="hold")
-        _check(run.journal, form, "The run", lambda state: stamps.of_run(run.journal))
+        _refuse_if_stale(run.journal, form, "The run", lambda state: stamps.of_run(run.journal))
         Operator(run.journal).hold(release=release)
         notice = "The hold is released." if release else "The run is held: prune will keep it."
         return Notice(notice, self._links.run(run.id))
@@ -115,7 +117,9 @@ def _choice(form: Form, name: str, *, yes: str, no: str) -> bool:
     return form[name] == yes
 
 
-def _check(journal: Journal, form: Form, subject: str, stamp: Callable[[RunState], str]) -> None:
+def _refuse_if_stale(
+    journal: Journal, form: Form, subject: str, stamp: Callable[[RunState], str]
+) -> None:
     if journal.read(stamp) != form.get("seen"):
         raise HTTPException(409, f"{subject} has changed since that page was drawn. Look again.")
 

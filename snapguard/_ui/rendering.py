@@ -10,6 +10,7 @@ from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
+from snapguard._os.recent import Recent
 from snapguard._ui.links import Links
 from snapguard._values.show import clip, printable, shell_word
 from snapguard._views import units
@@ -35,25 +36,9 @@ class Paging(NamedTuple):
         return min(self.offset + self.size, self.total)
 
 
-class Notices:
-    """What actions reported. An address carries only a key, so it cannot put words on a page."""
-
-    def __init__(self) -> None:
-        self._texts: dict[str, str] = {}
-
-    def add(self, text: str) -> str:
-        if len(self._texts) >= _KEPT_NOTICES:
-            del self._texts[next(iter(self._texts))]
-        self._texts[key := secrets.token_hex(4)] = text
-        return key
-
-    def get(self, key: str) -> str | None:
-        return self._texts.get(key)
-
-
 class Renderer:
-    def __init__(self, links: Links, notices: Notices, store: str, *, read_only: bool) -> None:
-        self._notices = notices
+    def __init__(self, links: Links, store: str, *, read_only: bool) -> None:
+        self._notices: Recent[str, str] = Recent(_KEPT_NOTICES)
         self._templates = jinja2.Environment(
             loader=jinja2.PackageLoader("snapguard._ui"),
             autoescape=True,
@@ -76,6 +61,11 @@ class Renderer:
             ago=_ago,
             spread=_spread,
         )
+
+    def keep_notice(self, text: str) -> str:
+        """Returns its key. An address carries only that, so it cannot put words on a page."""
+        self._notices[key := secrets.token_hex(4)] = text
+        return key
 
     def page(
         self, request: Request, template: str, status: int = 200, **context: Any

@@ -22,7 +22,7 @@ from snapguard._ui.cache import OpenRun, OpenRuns
 from snapguard._ui.gate import LOOPBACK, Gate
 from snapguard._ui.links import Links, run_id_of
 from snapguard._ui.pages import Pages
-from snapguard._ui.rendering import Notices, Renderer
+from snapguard._ui.rendering import Renderer
 from snapguard._views import units
 
 LARGEST_FORM = 1 << 20
@@ -33,10 +33,10 @@ class Site:
         port, token = listener.getsockname()[1], secrets.token_urlsafe(24)
         self._listener = listener
         self._read_only = read_only
-        self._links, self._runs, self._notices = Links(token), OpenRuns(journals), Notices()
-        self.url = f"http://{LOOPBACK}:{port}{self._links.to('/')}"
-        renderer = Renderer(self._links, self._notices, journals.location, read_only=read_only)
-        pages, actions = Pages(journals, self._runs, renderer), Actions(journals, self._links)
+        links, self._runs = Links(token), OpenRuns(journals)
+        self.url = f"http://{LOOPBACK}:{port}{links.to('/')}"
+        self._renderer = Renderer(links, journals.location, read_only=read_only)
+        pages, actions = Pages(journals, self._runs, self._renderer), Actions(journals, links)
         routes = [
             Route("/", pages.runs),
             Route("/runs/{run}", pages.of_run(pages.timeline)),
@@ -44,7 +44,7 @@ class Site:
             Route("/runs/{run}/ledger", pages.of_run(pages.ledger)),
             Route("/runs/{run}/briefing", pages.of_run(pages.briefing)),
             *(
-                Route(f"/runs/{{run}}/{act.__name__}", self._acting(act), methods=["POST"])
+                Route(f"/runs/{{run}}/{act.__name__}", self._endpoint_for(act), methods=["POST"])
                 for act in (actions.settle, actions.restore, actions.unblock, actions.hold)
             ),
             Mount("/assets", StaticFiles(directory=Path(__file__).parent / "assets")),
@@ -65,7 +65,7 @@ class Site:
     def serve(self) -> None:
         self.server.run([self._listener])
 
-    def _acting(
+    def _endpoint_for(
         self, act: Callable[[OpenRun, Form], Notice]
     ) -> Callable[[Request], Awaitable[Response]]:
         def perform(run_id: str, form: Form) -> Notice:
@@ -79,7 +79,7 @@ class Site:
             form = await _form(request)
             request.state.typed = form.get("result", "").strip()  # a refusal gives it back
             outcome = await run_in_threadpool(perform, run_id, form)
-            notice = self._notices.add(outcome.notice)
+            notice = self._renderer.keep_notice(outcome.text)
             return RedirectResponse(f"{outcome.address}&notice={notice}", 303)
 
         return endpoint

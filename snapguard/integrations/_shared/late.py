@@ -10,10 +10,10 @@ from collections.abc import Hashable
 from typing import Self
 
 from snapguard._engine.bodies import Ending
+from snapguard._os.recent import Recent
 
-_MOST_REMEMBERED = 1000
 _lock = threading.Lock()
-_unclaimed: dict[Hashable, "Flight"] = {}
+_unclaimed: Recent[Hashable, "Flight"] = Recent(1000)
 
 
 class Flight:
@@ -39,8 +39,6 @@ class Flight:
             was_heard = self.ending is not None and error in (None, self.ending.error)
             if self._key is not None and not was_heard:
                 _unclaimed[self._key] = self
-                if len(_unclaimed) > _MOST_REMEMBERED:
-                    del _unclaimed[next(iter(_unclaimed))]
 
 
 def claim(key: Hashable) -> tuple[bool, Ending | None]:

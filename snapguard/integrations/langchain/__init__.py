@@ -5,6 +5,7 @@ import threading
 from collections.abc import Awaitable, Callable
 from typing import Any, Unpack
 
+from snapguard._os.recent import Recent
 from snapguard.integrations._shared.messages import missing_extra
 
 try:
@@ -36,7 +37,7 @@ class SnapguardMiddleware(AgentMiddleware[Any, Any, Any]):
             setup, _thread_id, 'pass config={"configurable": {"thread_id": ...}}'
         )
         # By thread and call id: other middleware may turn them into messages, and carry on.
-        self._failures: dict[tuple[str, str | None], SnapguardError] = {}
+        self._failures: Recent[tuple[str, str | None], SnapguardError] = Recent(_MOST_FAILURES)
         self._lock = threading.Lock()
         self.tools = [
             _ModelTool(
@@ -74,8 +75,6 @@ class SnapguardMiddleware(AgentMiddleware[Any, Any, Any]):
                 self._failures.pop(key, None)
                 if failure is not None:
                     self._failures[key] = failure
-                if len(self._failures) > _MOST_FAILURES:
-                    del self._failures[next(iter(self._failures))]
 
         tool: Any = GuardedTool(request.tool, self._guarding, note, request.state)
         return request.override(tool=tool)
