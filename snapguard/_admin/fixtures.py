@@ -5,6 +5,7 @@ import json
 import logging
 import os
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -32,10 +33,10 @@ _TEXT_FIELDS = {"error", "last_error", "note", "reason", "hint", "template", "er
 
 
 def write_fixture(journal: Journal, path: Path, progress: Progress | None) -> None:
-    writer, records = _Writer(journal), []
+    writer, records = _FixtureWriter(journal), []
     total = 2 * journal.tip.seq
     # Twice, because a value may be recognised as a credential only later in the run.
-    for done, opened in enumerate(_twice(journal), 1):
+    for done, opened in enumerate(chain(verified(journal), verified(journal)), 1):
         if done <= journal.tip.seq:
             writer.learn(opened)
         else:
@@ -64,11 +65,6 @@ def _unspaced(content: bytes) -> bytes:
     return b"".join(content.split())
 
 
-def _twice(journal: Journal) -> Iterator[Opened]:
-    yield from verified(journal)
-    yield from verified(journal)
-
-
 def _check_size(journal: Journal, size: int) -> None:
     if size > f.LARGEST_FIXTURE:
         raise LimitExceeded(
@@ -92,7 +88,7 @@ def _lines(document: dict[str, Any]) -> Iterator[str]:
     yield "}"
 
 
-class _Writer:
+class _FixtureWriter:
     def __init__(self, journal: Journal) -> None:
         self.snapshots: list[f.KeptSnapshot] = []
         self.shared: list[Any] = []

@@ -2,18 +2,17 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from functools import partial
 
 from msgspec import Struct
 
+from snapguard._admin.survey import Progress, opened
 from snapguard._journal.journal_store import JournalStore
 from snapguard._journal.stored import moment
 from snapguard._model import errors
 from snapguard._stores.protocol import Listing
 from snapguard._views.overview import RunOverview, overview
-from snapguard._views.stats import Collector, Stats
+from snapguard._views.stats import Stats, StatsCollector
 
-Report = Callable[[int, int], None]
 _STATUS_FOR: dict[type, str] = {
     errors.CorruptStore: "damaged",
     errors.RunNotFound: "damaged",  # listed under its folder's name, as its id is unreadable
@@ -35,7 +34,7 @@ def list_runs(
     offset: int = 0,
     search: str | None = None,
     attention_first: bool = False,
-    report: Report | None = None,
+    report: Progress | None = None,
     look: Callable[[str], RunOverview] | None = None,
 ) -> RunPage:
     """The latest active first. Only the runs of the page are opened.
@@ -49,12 +48,19 @@ def list_runs(
     wanted = (search or "").casefold()
     found = [one for one in journals.backend.listing() if wanted in one.run_id.casefold()]
     found.sort(
-        key=lambda one: (attention_first and _calm(journals, one), -one.updated_at, one.run_id)
+        key=lambda one: (
+            attention_first and _attention_rank(journals, one),
+            -one.updated_at,
+            one.run_id,
+        )
     )
     page = found[offset : None if limit is None else offset + limit]
     runs = []
     for listed in page:
-        runs.append(_described(journals, listed, look or partial(_opened, journals)))
+        try:
+            runs.append(look(listed.run_id) if look else _fresh_overview(journals, listed.run_id))
+        except errors.SnapguardError as error:
+            runs.append(_unreadable(journals, listed, error))
         if report is not None:
             report(len(runs), len(page))
     if attention_first:
@@ -62,7 +68,7 @@ def list_runs(
     return RunPage(runs=runs, total=len(found), offset=offset)
 
 
-def _calm(journals: JournalStore, listed: Listing) -> int:
+def _attention_rank(journals: JournalStore, listed: Listing) -> int:
     if listed.summary.dirty or listed.summary.blocked or not listed.updated_at:
         return 0
     if not listed.summary.entered:
@@ -82,42 +88,36 @@ def status_for(error: errors.SnapguardError) -> str:
     return _STATUS_FOR.get(type(error), "unreadable")
 
 
-def _opened(journals: JournalStore, run_id: str) -> RunOverview:
-    journal = journals.journal(run_id)
-    with closing(journal.log):
+def _fresh_overview(journals: JournalStore, run_id: str) -> RunOverview:
+    with opened(journals, run_id) as journal:
         journal.read(lambda state: journal.verify_latest())
         return overview(journal)
 
 
-def _described(
-    journals: JournalStore, listed: Listing, look: Callable[[str], RunOverview]
+def _unreadable(
+    journals: JournalStore, listed: Listing, error: errors.SnapguardError
 ) -> RunOverview:
-    try:
-        return look(listed.run_id)
-    except errors.SnapguardError as error:
-        return RunOverview(
-            id=listed.run_id,
-            status=status_for(error),
-            where=journals.backend.where(listed.run_id),
-            updated_at=moment(listed.updated_at) if listed.updated_at else None,
-            needs_attention=True,
-            problem=str(error),
-        )
+    return RunOverview(
+        id=listed.run_id,
+        status=status_for(error),
+        where=journals.backend.where(listed.run_id),
+        updated_at=moment(listed.updated_at) if listed.updated_at else None,
+        needs_attention=True,
+        problem=str(error),
+    )
 
 
 def store_stats(
-    journals: JournalStore, run_id: str | None = None, report: Report | None = None
+    journals: JournalStore, run_id: str | None = None, report: Progress | None = None
 ) -> Stats:
     """Of one run, or of every run that can be read."""
-    listed = (
-        sorted(journals.backend.listing(), key=lambda one: one.updated_at) if not run_id else []
-    )
-    run_ids = [one.run_id for one in listed] if run_id is None else [run_id]
-    collector, unreadable = Collector(), {}
+    listed = journals.backend.listing() if run_id is None else []
+    oldest_first = [one.run_id for one in sorted(listed, key=lambda one: one.updated_at)]
+    run_ids = oldest_first if run_id is None else [run_id]
+    collector, unreadable = StatsCollector(), {}
     for done, name in enumerate(run_ids, 1):
         try:
-            journal = journals.journal(name)
-            with closing(journal.log):
+            with opened(journals, name) as journal:
                 collector.add(journal)
         except errors.SnapguardError as error:
             if run_id is not None:

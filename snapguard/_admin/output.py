@@ -2,7 +2,6 @@
 
 import glob
 import os
-import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -55,7 +54,7 @@ def _draft_prefix(path: Path) -> str:
 
 
 def _is_replaceable(path: Path, may_replace: Callable[[bytes], bool]) -> bool:
-    if not stat.S_ISREG(path.stat().st_mode):
+    if not path.is_file():
         return False
     with open(path, "rb") as file:
         opening = file.read(_OPENING)

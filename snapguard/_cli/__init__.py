@@ -10,7 +10,6 @@ import click
 from snapguard import __version__
 from snapguard._cli.common import Failure, warn
 from snapguard._model.errors import SnapguardError
-from snapguard._values.show import printable
 
 # Section, then command and the module whose function `<command>_command` it is.
 _COMMANDS = {

@@ -18,7 +18,7 @@ _BETWEEN = re.compile(r"[\s,:]*")
 _skim = json.JSONDecoder().raw_decode
 
 
-class _Twice(dict[str, Any]):
+class _RepeatedKey(dict[str, Any]):
     """An object that gives a key twice, so that either value may be the one meant."""
 
     key: str
@@ -28,7 +28,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found = dict(pairs)
     if len(found) == len(pairs):
         return found
-    twice, seen = _Twice(found), set()
+    twice, seen = _RepeatedKey(found), set()
     for key, _ in pairs:
         if key in seen:
             twice.key = key
@@ -74,7 +74,7 @@ def _the_list(data: Any, text: str) -> tuple[list[Any], int, Bucket | None]:
 
 
 def _check_keys(item: Any, line: int) -> None:
-    if isinstance(item, _Twice):
+    if isinstance(item, _RepeatedKey):
         raise Unreadable(f"the key {quoted(item.key)} is given twice. Keep one.", line)
 
 

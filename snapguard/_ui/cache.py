@@ -31,9 +31,6 @@ class OpenRun:
     def weight(self) -> int:
         return len(self.journal.state.steps) + len(self.journal.state.ledger.targets)
 
-    def catch_up(self) -> None:
-        self.journal.read(lambda state: self.journal.verify_latest())
-
     def version(self) -> str:
         """Changes when its pages would, which is every second while a step's bar grows."""
 
@@ -84,7 +81,7 @@ class OpenRuns:
                 run = fresh
             self._runs[run_id] = run
         try:
-            run.catch_up()
+            run.journal.read(lambda state: run.journal.verify_latest())
         except SnapguardError as error:
             run.journal.log.close()
             if run is fresh or not isinstance(error, CorruptStore):

@@ -51,7 +51,7 @@ class _Section:
         return self.title.lower() + (f" ({missing} more)" if self.shown else "")
 
 
-class _Page:
+class _Briefing:
     def __init__(
         self, journal: Journal, facts: Situation, most: int, changes: Changes | None = None
     ) -> None:
@@ -93,7 +93,7 @@ class _Page:
         self._size += growth
         return True
 
-    def _extend(self, section: _Section, count: int | None = None) -> bool:
+    def _add_lines(self, section: _Section, count: int | None = None) -> bool:
         for short, full in section.forms[len(section.shown) : count]:
             growth = len(short) + 1 + (0 if section.shown else len(section.heading))
             section.shown.append(short)
@@ -104,7 +104,7 @@ class _Page:
                 return False
         return True
 
-    def _expand(self, section: _Section) -> None:
+    def _add_details(self, section: _Section) -> None:
         for at, line in enumerate(section.shown):
             full = section.forms[at][1]
             if line != full:
@@ -117,20 +117,20 @@ class _Page:
     def _fill(self) -> None:
         """A long list never crowds out the counts and the next targets, which come early."""
         needed = [section for section in self._sections if section.rank != _USEFUL]
-        complete = all(self._extend(section, 1) for section in needed)
-        complete = complete and all(self._extend(section, section.share) for section in needed)
+        complete = all(self._add_lines(section, 1) for section in needed)
+        complete = complete and all(self._add_lines(section, section.share) for section in needed)
         for section in self._sections:
             if section.rank == _URGENT and section.shown:
-                self._expand(section)
-                self._extend(section)
-                self._expand(section)
+                self._add_details(section)
+                self._add_lines(section)
+                self._add_details(section)
         if complete:
-            all(self._extend(section, section.share) for section in self._sections)
+            all(self._add_lines(section, section.share) for section in self._sections)
         for section in self._sections:
             if section.shown:
-                self._expand(section)
-                self._extend(section)
-                self._expand(section)
+                self._add_details(section)
+                self._add_lines(section)
+                self._add_details(section)
 
     def _joined(self) -> str:
         body = ("\n".join((s.heading, *s.shown)) for s in self._sections if s.shown)
@@ -270,10 +270,10 @@ def brief(journal: Journal, max_chars: int) -> tuple[str, Situation]:
     if not isinstance(max_chars, int) or isinstance(max_chars, bool) or max_chars < 0:
         raise UsageError(f"max_chars is a whole number, 0 or more, not {max_chars!r}.")
     facts = situation(journal, max(1, max_chars // _USUAL_SIZE))
-    return _Page(journal, facts, max_chars).text() or _bare(facts, max_chars), facts
+    return _Briefing(journal, facts, max_chars).text() or _last_resort(facts, max_chars), facts
 
 
-def _bare(facts: Situation, max_chars: int) -> str:
+def _last_resort(facts: Situation, max_chars: int) -> str:
     warning = f"Dirty steps: {facts.dirty_count}. " if facts.dirty_count else ""
     return clip(f"{warning}The rest is left out. See `snapguard brief`.", max_chars)[:max_chars]
 
@@ -281,7 +281,7 @@ def _bare(facts: Situation, max_chars: int) -> str:
 def news(journal: Journal, changes: Changes, max_chars: int) -> str:
     """What has changed, for a model that has had a briefing."""
     facts = situation(journal, 1)
-    return _Page(journal, facts, max_chars, changes).text() or _bare(facts, max_chars)
+    return _Briefing(journal, facts, max_chars, changes).text() or _last_resort(facts, max_chars)
 
 
 def briefing(journal: Journal, max_chars: int) -> str:

@@ -127,10 +127,10 @@ def _parts(node: _Node) -> tuple[object, _Named | list[_Node] | None]:
 
 def _compare(path: str, before: _Node | None, after: _Node | None) -> Iterator[Change]:
     if before is None or after is None:
-        if after is not None:
-            yield Change(path=path, kind="added", after=shown(after.redacted))
-        elif before is not None:
-            yield Change(path=path, kind="removed", before=shown(before.redacted))
+        was, now = (None if node is None else shown(node.redacted) for node in (before, after))
+        yield Change(
+            path=path, kind="added" if before is None else "removed", before=was, after=now
+        )
         return
     if t.pack(before.stored) == t.pack(after.stored):
         return

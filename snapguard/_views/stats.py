@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
@@ -55,15 +55,13 @@ class Stats(Struct, frozen=True, kw_only=True):
     unreadable: dict[str, str] = field(default_factory=dict)  # runs left out, and why
 
 
-class _Tally(Struct):
+class _ToolTally(Struct):
+    """What has been counted of one tool's calls so far."""
+
     durations: list[float] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)
     budget: float | None = None
-    overruns: int = 0
-    timeouts: int = 0
-    dirty: int = 0
-    settled: int = 0
-    reused: int = 0
+    counts: Counter[str] = field(default_factory=Counter)  # by their names in `ToolStats`
 
     def add(self, step: StepState, size: int) -> None:
         budget = step.began.budget
@@ -72,15 +70,15 @@ class _Tally(Struct):
             self.durations.append(step.duration)
         if budget is not None:
             self.budget = budget
-            self.overruns += (step.duration or 0) > budget
-        self.timeouts += step.timed_out
-        self.dirty += step.status == "dirty"
-        self.settled += step.settled_by is not None or step.merged_into is not None
-        self.reused += step.reused
+        self.counts["overruns"] += budget is not None and (step.duration or 0) > budget
+        self.counts["timeouts"] += step.timed_out
+        self.counts["dirty"] += step.status == "dirty"
+        self.counts["settled"] += step.settled_by is not None or step.merged_into is not None
+        self.counts["reused"] += step.reused
 
     def summary(self, tool: str) -> ToolStats:
         calls = len(self.sizes)
-        p50, p95, longest = _spread(self.durations)
+        p50, p95, longest = _p50_p95_max(self.durations)
         return ToolStats(
             tool=tool,
             calls=calls,
@@ -88,53 +86,44 @@ class _Tally(Struct):
             p95=p95,
             max=longest,
             budget=self.budget,
-            overruns=self.overruns,
-            timeouts=self.timeouts,
-            dirty=self.dirty,
-            settled=self.settled,
-            reused=self.reused,
-            snapshot_size=Sizes(*_spread(self.sizes)),
-            overruns_regularly=self.overruns >= max(REGULAR_OVERRUNS, calls * REGULAR_SHARE),
+            snapshot_size=Sizes(*_p50_p95_max(self.sizes)),
+            overruns_regularly=self.counts["overruns"]
+            >= max(REGULAR_OVERRUNS, calls * REGULAR_SHARE),
+            **self.counts,
         )
 
 
-class Collector:
+class StatsCollector:
     """Takes runs one at a time, so that they need not all be open."""
 
     def __init__(self) -> None:
         self._runs = 0
-        self._tools: defaultdict[str, _Tally] = defaultdict(_Tally)
+        self._tools: defaultdict[str, _ToolTally] = defaultdict(_ToolTally)
 
     def add(self, journal: Journal) -> None:
         """A run that cannot be read raises, and adds nothing."""
 
         def look(state: RunState) -> None:
-            size_of = _sizer(journal)
+            size_of = _snapshot_sizer(journal)
             for step, size in [(s, size_of(s.began.memory)) for s in state.steps.values()]:
                 self._tools[step.began.tool].add(step, size)
 
         journal.read(look)
         self._runs += 1
 
-    def stats(self, unreadable: dict[str, str] | None = None) -> Stats:
+    def stats(self, unreadable: dict[str, str]) -> Stats:
         tools = [tally.summary(redact_text(name)) for name, tally in self._tools.items()]
         sizes = [size for tally in self._tools.values() for size in tally.sizes]
         return Stats(
             runs=self._runs,
             calls=len(sizes),
             tools=sorted(tools, key=lambda tool: (-tool.calls, tool.tool)),
-            snapshot_size=Sizes(*_spread(sizes)),
-            unreadable=unreadable or {},
+            snapshot_size=Sizes(*_p50_p95_max(sizes)),
+            unreadable=unreadable,
         )
 
 
-def stats(journal: Journal) -> Stats:
-    collector = Collector()
-    collector.add(journal)
-    return collector.stats()
-
-
-def _sizer(journal: Journal) -> Callable[[bytes | None], int]:
+def _snapshot_sizer(journal: Journal) -> Callable[[bytes | None], int]:
     """Reads each snapshot, and each large field that snapshots share, once."""
 
     @functools.cache
@@ -149,7 +138,7 @@ def _sizer(journal: Journal) -> Callable[[bytes | None], int]:
     return size_of
 
 
-def _spread(values: Iterable[N]) -> tuple[N | None, N | None, N | None]:
+def _p50_p95_max(values: Iterable[N]) -> tuple[N | None, N | None, N | None]:
     ordered: Sequence[N] = sorted(values)
     if not ordered:
         return None, None, None

@@ -88,9 +88,8 @@ def _event_row(event: Event, is_first_entry: bool) -> EventRow:
             error = f": {redact_text(record.error)}" if record.error else ""
             return row("left", f"left the run, {record.ending}{error}")
         case r.Lost(maybe_alive=True):
-            return row(
-                "crashed", "crashed or cut off: its lease ran out, and it may still be alive"
-            )
+            text = "crashed or cut off: its lease ran out, and it may still be alive"
+            return row("crashed", text)
         case r.Lost():
             return row("crashed", "crashed: the process stopped without leaving the run")
         case r.Pinned():
@@ -116,7 +115,7 @@ def _event_row(event: Event, is_first_entry: bool) -> EventRow:
         case r.Lapped():
             blocked = units.counted(len(record.blocked), "stale target")
             return row(
-                "ledger", "ended a lap" + (f", blocking {blocked}" if record.blocked else "")
+                "ledger", f"ended a lap, blocking {blocked}" if record.blocked else "ended a lap"
             )
     assert isinstance(record, r.Held)
     return row("held", "put under hold" if record.held else "released from hold")

@@ -19,7 +19,7 @@ When = Literal["before", "after"]
 inactive: list["Faults"] = []  # those given a fault outside their `with`, for the plugin to judge
 
 
-class Installed(probes.Probe):
+class ScopedProbe(probes.Probe):
     def __enter__(self) -> None:
         probes.installed.append(self)
 
@@ -50,7 +50,7 @@ class _ToolFault:
         return f"{planted}, whose body raised" if self.body_raised else planted
 
 
-class _ToolFaults(Installed):
+class _ToolFaults(ScopedProbe):
     def __init__(self) -> None:
         self.faults: list[_ToolFault] = []
         self.seen: Counter[str] = Counter()
@@ -82,7 +82,7 @@ class _ToolFaults(Installed):
                 raise fault.make_error(step)
 
 
-class _StoreFault(Installed):
+class _StoreFault(ScopedProbe):
     fired = False
 
     def fail(self, what: str) -> None:
@@ -90,7 +90,7 @@ class _StoreFault(Installed):
         raise StoreUnavailable(f"{what} (a fault injected by {self}).")
 
 
-class _Down(_StoreFault):
+class _StoreDown(_StoreFault):
     def on_open(self, run_id: str) -> None:
         self.fail("The store is down")
 
@@ -104,7 +104,7 @@ class _Down(_StoreFault):
         return "store_down()"
 
 
-class _Flaky(_StoreFault):
+class _StoreFlaky(_StoreFault):
     def __init__(self, share: float, seed: int) -> None:
         self._share = share
         self._random = random.Random(seed)
@@ -196,14 +196,14 @@ class Faults:
 
     def store_down(self) -> AbstractContextManager[None]:
         """Inside the `with`, opening, reading or writing a run raises `StoreUnavailable`."""
-        self._outages.append(outage := _Down())
+        self._outages.append(outage := _StoreDown())
         return outage
 
     def store_flaky(self, share: float, seed: int = 0) -> AbstractContextManager[None]:
         """Inside the `with`, that share of writes fails. Half of those land all the same."""
         if type(share) not in (int, float) or not 0 < share <= 1:
             raise UsageError(f"share must be above 0 and at most 1, not {share!r}.")
-        self._outages.append(outage := _Flaky(share, seed))
+        self._outages.append(outage := _StoreFlaky(share, seed))
         return outage
 
     def _add(

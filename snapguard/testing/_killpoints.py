@@ -1,6 +1,7 @@
 """The sweep's side inside the user's program: note each point, and die at the chosen one."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -87,10 +88,10 @@ class KillPoints(probes.Probe):
 
 
 def points_passed(launch: Launch) -> list[Point]:
-    counts: dict[str, int] = {}
+    counts: Counter[str] = Counter()
     points: list[Point] = []
     for label, *marks in map(str.split, launch.trace.read_text().splitlines()):
-        counts[label] = counts.get(label, 0) + 1
+        counts[label] += 1
         if UNLISTED not in marks:
             points += parse(f"{label}:{counts[label]}")
     return points

@@ -36,13 +36,10 @@ class ScratchStore:
     def timelines(self) -> str:
         """For explaining a failure, which a second error must not hide."""
         try:
-            return self._timelines()
+            run_ids = self.run_ids()
+            parts = [self._timeline(run_id) for run_id in run_ids[:_MOST_TIMELINES]]
         except Exception as error:  # a test's patches are still in place
             return printable(f"The timeline cannot be read. {type(error).__name__}: {error}")
-
-    def _timelines(self) -> str:
-        run_ids = self.run_ids()
-        parts = [self._timeline(run_id) for run_id in run_ids[:_MOST_TIMELINES]]
         if len(run_ids) > _MOST_TIMELINES:
             parts.append(f"Earlier runs left out: {len(run_ids) - _MOST_TIMELINES}.")
         return "\n\n".join(parts)

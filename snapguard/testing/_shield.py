@@ -10,11 +10,11 @@ from snapguard._api.ambient import leave_process_wide
 from snapguard._journal.journal_store import DEFAULT_FOLDER, JournalStore, _nearest_folder
 from snapguard._journal.settings import load_settings
 from snapguard._model.errors import SnapguardError, UsageError
-from snapguard.testing._faults import Installed
+from snapguard.testing._faults import ScopedProbe
 from snapguard.testing._scratch import MISLEADING_VARIABLES, ScratchStore
 
 
-class _Shield(Installed):
+class _StoreRedirect(ScopedProbe):
     def __init__(self, scratch: ScratchStore, own_stores: set[str]) -> None:
         self._scratch = scratch
         self._own_stores = own_stores
@@ -51,7 +51,7 @@ def standing_in(scratch: ScratchStore) -> Iterator[None]:
     with ExitStack() as undo:
         for name in (*MISLEADING_VARIABLES, "SNAPGUARD_RUN", *scratch.variables):
             undo.callback(_put_back, name, os.environ.get(name))
-        shield = _Shield(scratch, _take_default_stores())
+        shield = _StoreRedirect(scratch, _take_default_stores())
         for name in (*MISLEADING_VARIABLES, "SNAPGUARD_RUN"):
             os.environ.pop(name, None)
         os.environ.update(scratch.variables)

@@ -27,7 +27,7 @@ class Verdict(NamedTuple):
     output: str = ""
 
 
-class _Doubt(NamedTuple):
+class _DirtyStep(NamedTuple):
     """A step that a kill left dirty."""
 
     run_id: str
@@ -100,18 +100,18 @@ class Trial:
             return None
         return Verdict("failed", f"The check returned {answer!r:.80}, not True or None.")
 
-    def _doubts(self) -> list[_Doubt]:
+    def _doubts(self) -> list[_DirtyStep]:
         def cut_short(state: RunState) -> list[StepState]:
             unsettled = (*state.dirty.values(), *state.running.values())
             return [s for s in unsettled if s.duration is None and not s.began.harmless]
 
-        doubts: list[_Doubt] = []
+        doubts: list[_DirtyStep] = []
         for run_id in self.scratch.run_ids():
             with self.scratch.store.operate(run_id) as run:
-                doubts += (_Doubt(run_id, step) for step in run._journal.read(cut_short))
+                doubts += (_DirtyStep(run_id, step) for step in run._journal.read(cut_short))
         return doubts
 
-    def _decide(self, doubts: list[_Doubt], *, has_stopped: bool) -> Verdict:
+    def _decide(self, doubts: list[_DirtyStep], *, has_stopped: bool) -> Verdict:
         """Stopping is right only if the program ends well once it is told what happened."""
         steps = ", ".join(map(str, doubts))
         truths = [truth for doubt in doubts if (truth := self._truth(doubt)) is not None]
@@ -128,7 +128,7 @@ class Trial:
             return failure._replace(reason=reason)
         return Verdict("dirty", f"Left dirty: {steps}. Once that is settled, the check passes.")
 
-    def _truth(self, doubt: _Doubt) -> tuple[bool, Any] | None:
+    def _truth(self, doubt: _DirtyStep) -> tuple[bool, Any] | None:
         """Whether the step was applied and its result, if the sweep saw enough to know."""
         if doubt.step.began.ticket is not None:
             return None

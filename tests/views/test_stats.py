@@ -3,7 +3,6 @@ from contextlib import suppress
 
 import snapguard
 from snapguard import guard
-from snapguard._views.stats import stats
 from tests.cli.looking import data, post, posted, snap
 
 
@@ -14,7 +13,7 @@ def test_percentiles_are_ranks_of_the_recorded_times():
             tool(n)
         times = sorted(step.duration for step in run.steps())
 
-    [found] = stats(snapguard.connect()._journals.journal("r")).tools
+    [found] = snapguard.connect().stats("r").tools
 
     assert (found.calls, found.p50, found.p95, found.max) == (40, times[19], times[37], times[39])
 

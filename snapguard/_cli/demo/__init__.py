@@ -3,8 +3,6 @@
 import itertools
 from contextlib import suppress
 
-import click
-
 from snapguard._cli.common import Failure, command, print_json
 from snapguard._journal.journal_store import JournalStore
 from snapguard._model.errors import RunPruned

@@ -52,7 +52,8 @@ def _merge(event: str, groups: list[Any], store: str | None) -> None:
     ]
     if not ours:
         ours = [{"type": "command", "command": hook_command(store)}]
-        groups.append({"hooks": ours} if event == "SessionStart" else _matching(ours))
+        matcher = {} if event == "SessionStart" else {"matcher": MATCHER}
+        groups.append({**matcher, "hooks": ours})
     for entry in ours:
         # The interpreter may have moved. A command that the user wrote is theirs to keep.
         if store is not None:
@@ -60,10 +61,6 @@ def _merge(event: str, groups: list[Any], store: str | None) -> None:
         elif generated := _GENERATED.fullmatch(entry["command"]):
             entry["command"] = hook_command(None) + generated["rest"]
         entry["onFailure"] = "block"
-
-
-def _matching(entries: list[Any]) -> dict[str, Any]:
-    return {"matcher": MATCHER, "hooks": entries}
 
 
 def _refusal(path: Path, why: str) -> UsageError:
