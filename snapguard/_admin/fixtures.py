@@ -89,6 +89,8 @@ def _lines(document: dict[str, Any]) -> Iterator[str]:
 
 
 class _FixtureWriter:
+    """Turns a run's records into a fixture's, once `learn` has seen them all."""
+
     def __init__(self, journal: Journal) -> None:
         self.snapshots: list[f.KeptSnapshot] = []
         self.shared: list[Any] = []

@@ -21,7 +21,7 @@ _MAPPINGS = (t.PAIRS, t.ORDERED, t.COUNTER)
 
 
 class Scrubber:
-    """Learns from a whole run first, and then redacts its parts."""
+    """Removes a run's credentials from its parts, having learnt them from the whole run."""
 
     def __init__(self) -> None:
         self._in_messages = Secrets()

@@ -51,6 +51,8 @@ _MODULES = {name: module for section in _COMMANDS.values() for name, module in s
 
 
 class _LazyGroup(click.Group):
+    """The commands, listed by section and imported on demand. Errors end without a traceback."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 
@@ -79,6 +81,8 @@ class _LazyGroup(click.Group):
 
 
 class _WarningPrinter(logging.Handler):
+    """Prints the library's warnings on standard error."""
+
     def emit(self, record: logging.LogRecord) -> None:
         warn(record.getMessage())
 

@@ -15,7 +15,7 @@ from snapguard._model.entries import LONGEST_SEQUENCE
 
 
 class _AfterDashes(click.Command):
-    """Without `--`, an option meant for the command could be taken for one of these."""
+    """Insists on `--` before the command, whose options could otherwise be taken for these."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         given = list(args)

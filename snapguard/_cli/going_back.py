@@ -53,6 +53,8 @@ _REMEDIES = {
 
 
 class _PlannedStep(Struct, frozen=True):
+    """A step, redacted, and what a restore or a rollback does about it."""
+
     step: int
     tool: str
     action: str

@@ -54,7 +54,7 @@ def handling_signals(numbers: Iterable[int], handler: Callable[[int], None]) -> 
 
 
 class Supervised:
-    """One command. `run` gives its exit status, or None if it was killed for taking too long.
+    """Runs one command under a watchdog, and passes signals on to it.
 
     At a terminal it stays in this process group, so that prompts, Ctrl-C and Ctrl-Z work as they
     do without snapguard. Elsewhere it leads a group of its own.
@@ -67,7 +67,10 @@ class Supervised:
         self.signals: list[int] = []  # those that this process got meanwhile
 
     def run(self, timeout: float | None, *, aside: bool = False) -> int | None:
-        """With `aside`, it gets no input and its output goes to standard error."""
+        """The exit status, or None if it was killed for taking too long.
+
+        With `aside`, it gets no input and its output goes to standard error.
+        """
         # A signal that is ignored, as under nohup, stays ignored for the command too.
         numbers = [n for n in _PASSED_ON if signal.getsignal(n) != signal.SIG_IGN]
         with handling_signals(numbers, self._on_signal):

@@ -15,6 +15,8 @@ _LARGEST_LIMIT = 256 * _MIB
 
 
 class Settings(msgspec.Struct, frozen=True):
+    """The limits, times and store that apply in a folder. Sizes are bytes."""
+
     store: str | None = None
     store_timeout: float = 10.0
     lease: float = 30.0

@@ -143,6 +143,8 @@ def _content(lines: list[str]) -> Iterator[tuple[int, str, int]]:
 
 
 class _Reader:
+    """Turns the lines of a Markdown file into entries, each in the bucket of its heading."""
+
     def __init__(self, reading: Reading, length: int | None) -> None:
         self._reading, self._length = reading, length
         self._bucket: Bucket | None = None

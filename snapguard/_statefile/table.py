@@ -86,6 +86,8 @@ def _known(cells: list[str]) -> int:
 
 
 class _Columns:
+    """Decides from a header which column holds what, and reads rows by that."""
+
     def __init__(self, header: list[str], line: int, reading: Reading) -> None:
         self._header, self._line = header, line
         self._names = [rows.plain_words(cell) for cell in header]

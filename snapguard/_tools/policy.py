@@ -35,7 +35,10 @@ class Rule(NamedTuple):
 
 
 class Policy:
-    """An exact name wins over a pattern, and an earlier pattern over a later one."""
+    """Finds each tool's rule in the settings, and warns of tables that look misspelt.
+
+    An exact name wins over a pattern, and an earlier pattern over a later one.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._file = settings.file

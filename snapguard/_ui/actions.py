@@ -25,11 +25,15 @@ _NAMED_EFFECTS = 8
 
 
 class Notice(NamedTuple):
+    """What an action reports, and where."""
+
     text: str
     address: str  # of the page that shows it
 
 
 class Actions:
+    """Carries out each form, unless the run has changed since its page was drawn."""
+
     def __init__(self, journals: JournalStore, links: Links) -> None:
         self._journals = journals
         self._links = links

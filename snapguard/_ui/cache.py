@@ -22,6 +22,8 @@ MOST_ITEMS = 400_000  # steps and targets, in all of them
 
 
 class OpenRun:
+    """A run's journal, kept folded between requests."""
+
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
         self.id = journal.run_id
@@ -50,6 +52,8 @@ class OpenRun:
 
 
 class OpenRuns:
+    """Hands out runs that are up to date, and keeps the recent ones within a size."""
+
     def __init__(self, journals: JournalStore) -> None:
         self._journals = journals
         self._runs: dict[str, OpenRun] = {}  # the least recently used first

@@ -27,6 +27,8 @@ _HEADERS = {
 
 
 class Gate:
+    """Refuses a request with the wrong host, origin or token, and sets the security headers."""
+
     def __init__(self, app: ASGIApp, port: int, token: str) -> None:
         self._app = app
         self._token = token.encode()

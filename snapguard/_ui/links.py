@@ -12,6 +12,8 @@ from snapguard._values.show import quoted
 
 
 class Links:
+    """Builds the site's addresses, each with the token."""
+
     def __init__(self, token: str) -> None:
         self.token = token
 

@@ -41,6 +41,8 @@ _CODES: dict[type, int] = {
 
 
 class Pages:
+    """Gathers the data of each page, and hands it to its template."""
+
     def __init__(self, journals: JournalStore, runs: OpenRuns, renderer: Renderer) -> None:
         self._journals = journals
         self._runs = runs

@@ -21,6 +21,8 @@ _KEPT_NOTICES = 100
 
 
 class Paging(NamedTuple):
+    """The part of a long list that one page shows."""
+
     total: int
     offset: int
     size: int
@@ -37,6 +39,8 @@ class Paging(NamedTuple):
 
 
 class Renderer:
+    """Fills the templates, and keeps what actions reported for the page that follows."""
+
     def __init__(self, links: Links, store: str, *, read_only: bool) -> None:
         self._notices: Recent[str, str] = Recent(_KEPT_NOTICES)
         self._templates = jinja2.Environment(

@@ -29,6 +29,8 @@ LARGEST_FORM = 1 << 20
 
 
 class Site:
+    """Serves the pages and actions of one store on a listening socket."""
+
     def __init__(self, journals: JournalStore, listener: socket.socket, *, read_only: bool) -> None:
         port, token = listener.getsockname()[1], secrets.token_urlsafe(24)
         self._listener = listener

@@ -25,7 +25,7 @@ _URGENT, _ESSENTIAL, _USEFUL = range(3)
 
 
 class _Section:
-    """Each item has a short line and a full one. `shown` grows as room is found."""
+    """A titled list in a briefing. Each item has a short line and a full one."""
 
     def __init__(
         self,
@@ -41,7 +41,7 @@ class _Section:
         self.forms = [(line(item, _SHORT), line(item, None)) for item in items]
         self.total = len(self.forms) if total is None else total
         self.heading = "\n".join(filter(None, (f"\n## {title}", note)))
-        self.shown: list[str] = []
+        self.shown: list[str] = []  # grows as room is found
         self.shortened = 0
 
     def left_out(self) -> str | None:
@@ -52,6 +52,8 @@ class _Section:
 
 
 class _Briefing:
+    """Fits sections into a number of characters, and says what was left out."""
+
     def __init__(
         self, journal: Journal, facts: Situation, most: int, changes: Changes | None = None
     ) -> None:

@@ -46,7 +46,7 @@ class Diff(Struct, frozen=True, kw_only=True):
 
 
 class _Node(NamedTuple):
-    """Redaction looks at what surrounds a value, so both trees are walked together."""
+    """A value as stored and as redacted. Redaction needs context, so both are walked together."""
 
     stored: t.Tree
     redacted: t.Tree

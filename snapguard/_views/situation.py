@@ -46,7 +46,7 @@ class TargetFacts(Struct):
 
 
 class Situation(Struct, kw_only=True):
-    """Lists of steps and targets hold the first few, and the counts say how many there are."""
+    """The facts of a briefing. A list holds the first few, and its count says how many exist."""
 
     run_id: str
     status: str

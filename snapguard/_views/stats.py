@@ -78,6 +78,7 @@ class _ToolTally(Struct):
 
     def summary(self, tool: str) -> ToolStats:
         calls = len(self.sizes)
+        regular = max(REGULAR_OVERRUNS, calls * REGULAR_SHARE)
         p50, p95, longest = _p50_p95_max(self.durations)
         return ToolStats(
             tool=tool,
@@ -87,14 +88,13 @@ class _ToolTally(Struct):
             max=longest,
             budget=self.budget,
             snapshot_size=Sizes(*_p50_p95_max(self.sizes)),
-            overruns_regularly=self.counts["overruns"]
-            >= max(REGULAR_OVERRUNS, calls * REGULAR_SHARE),
+            overruns_regularly=self.counts["overruns"] >= regular,
             **self.counts,
         )
 
 
 class StatsCollector:
-    """Takes runs one at a time, so that they need not all be open."""
+    """Adds up the calls of runs, one run at a time so that they need not all be open."""
 
     def __init__(self) -> None:
         self._runs = 0

@@ -18,6 +18,8 @@ _PREVIEW, _SHORTEST_VALUE = 120, 24
 
 
 class StepRow(Struct, frozen=True, kw_only=True):
+    """A step's line in a timeline."""
+
     kind: Literal["step"] = "step"
     number: int
     tool: str
@@ -44,6 +46,8 @@ class StepRow(Struct, frozen=True, kw_only=True):
 
 
 class StepDetail(Struct, frozen=True, kw_only=True):
+    """Everything that is stored about a step."""
+
     step: StepRow
     idempotency_key: str
     args: dict[str, Any]

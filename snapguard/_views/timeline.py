@@ -33,6 +33,8 @@ class EventRow(Struct, frozen=True, kw_only=True):
 
 
 class Timeline(Struct, frozen=True, kw_only=True):
+    """One page of a run's steps and events."""
+
     run: RunOverview
     total: int  # entries in the whole timeline
     offset: int  # of the first entry here
@@ -114,9 +116,8 @@ def _event_row(event: Event, is_first_entry: bool) -> EventRow:
             return row("ledger", f"{verb} target {quoted(record.target)}{reason}")
         case r.Lapped():
             blocked = units.counted(len(record.blocked), "stale target")
-            return row(
-                "ledger", f"ended a lap, blocking {blocked}" if record.blocked else "ended a lap"
-            )
+            ending = f", blocking {blocked}" if record.blocked else ""
+            return row("ledger", f"ended a lap{ending}")
     assert isinstance(record, r.Held)
     return row("held", "put under hold" if record.held else "released from hold")
 

@@ -20,6 +20,8 @@ inactive: list["Faults"] = []  # those given a fault outside their `with`, for t
 
 
 class ScopedProbe(probes.Probe):
+    """A probe that is installed for the length of a `with`."""
+
     def __enter__(self) -> None:
         probes.installed.append(self)
 
@@ -30,6 +32,8 @@ class ScopedProbe(probes.Probe):
 
 @dataclass
 class _ToolFault:
+    """One fault that is planted in a tool, and whether it has fired."""
+
     kind: str
     tool: str
     exact: bool  # given as a function; a name may leave out its class
@@ -51,6 +55,8 @@ class _ToolFault:
 
 
 class _ToolFaults(ScopedProbe):
+    """Counts the tools' executions, and fires each fault at its own."""
+
     def __init__(self) -> None:
         self.faults: list[_ToolFault] = []
         self.seen: Counter[str] = Counter()

@@ -28,6 +28,8 @@ UNLISTED = "-"  # marks a record that is counted, but only shares the write of t
 
 
 class KillPoints(probes.Probe):
+    """Notes each point that the program passes, and kills it at the planned one."""
+
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
         self._plan = msgspec.json.decode(launch.plan.read_bytes(), type=Plan)

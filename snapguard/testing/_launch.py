@@ -22,6 +22,8 @@ class Plan(msgspec.Struct):
 
 
 class Launch:
+    """The files through which the sweep and one start of a program talk."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.plan = folder / "plan"

@@ -12,7 +12,7 @@ _THEN = "+"
 
 
 class Point(NamedTuple):
-    """Counted by kind and tool, so that a name survives threads and tasks taking other turns."""
+    """A place to kill at. Counted by kind and tool, its name survives another order of threads."""
 
     when: str  # before or after
     what: str  # a body, or the kind of record that is written

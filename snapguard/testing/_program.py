@@ -17,6 +17,8 @@ _TAIL_BYTES, _TAIL_LINES = 64 * 1024, 12
 
 
 class Starter:
+    """Runs a sweep's commands within their time limit, and kills what they leave behind."""
+
     def __init__(self, timeout: float) -> None:
         self._timeout = min(timeout, threading.TIMEOUT_MAX)
         self._live: dict[Launch, int] = {}

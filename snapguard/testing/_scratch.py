@@ -16,6 +16,8 @@ _MOST_TIMELINES, _MOST_ENTRIES = 5, 100
 
 
 class ScratchStore:
+    """A store for one test or trial, which can print its timelines when that fails."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.key = new_key()

@@ -15,6 +15,8 @@ from snapguard.testing._scratch import MISLEADING_VARIABLES, ScratchStore
 
 
 class _StoreRedirect(ScopedProbe):
+    """Leads code that asks for the user's own store to the temporary one."""
+
     def __init__(self, scratch: ScratchStore, own_stores: set[str]) -> None:
         self._scratch = scratch
         self._own_stores = own_stores

@@ -30,6 +30,8 @@ _TRIES_TO_REACH = 3  # a concurrent program does not pass the same points every 
 
 @dataclass(frozen=True)
 class Sweep:
+    """Finds a program's points, and runs a trial at each chosen one."""
+
     command: Words
     check: Check
     depth: int

@@ -38,6 +38,8 @@ class _DirtyStep(NamedTuple):
 
 
 class Trial:
+    """Kills the program at given points in a fresh store, runs it again, and judges that."""
+
     def __init__(self, folder: Path, starter: Starter, command: Words, check: Check) -> None:
         self._folder = folder
         self._starter = starter

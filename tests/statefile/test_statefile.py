@@ -133,6 +133,7 @@ def test_files_as_people_type_and_save_them(text, expected):
         pytest.param("x" * 5000, "line 1: .*4096", id="long"),
         ("\n \n", "no targets"),
         (b"a\nN\xfa\xf1ez\n", "line 2: .*UTF-8"),
+        ("一号机\n二号机\n".encode("utf-16-le"), "Is this a text file"),
         (b"PK\x03\x04sheet", "not plain text"),
     ],
 )

@@ -10,6 +10,8 @@ from typing import Any
 
 
 class TicketService(TCPServer):
+    """Keeps the title of every ticket, and so counts the agent's duplicates."""
+
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.titles: list[str] = []
