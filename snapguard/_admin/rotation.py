@@ -12,7 +12,7 @@ from snapguard._admin.survey import Problem, Progress, each_run, noting, open_wi
 from snapguard._journal.journal_store import JournalStore
 from snapguard._journal.keys import Keyring, MasterKey, new_key
 from snapguard._model.errors import KeyUnavailable, StoreUnavailable, UsageError
-from snapguard._os import files
+from snapguard._os import files, locks
 from snapguard._os.reading import decode_text
 
 _MOST_PASSES = 4
@@ -122,7 +122,7 @@ def _rewrap(journals: JournalStore, run_id: str) -> bool:
             data_key, first = keyring.unwrap(run_id, header), keyring.keys[0]
             if header.key_id == first.id:
                 return False
-            if log.swap_header(header, first.wrap(run_id, data_key)):
+            if log.swap_header(header, first.wrap(run_id, data_key, header.format)):
                 return True
     raise StoreUnavailable(f"The key of run {run_id!r} keeps changing. Rotate again.")
 
@@ -185,7 +185,7 @@ def _move_out(path: Path, keys: list[MasterKey]) -> Path:
 def _editing(path: Path) -> Iterator[tuple[Path, str]]:
     """The file behind any link, and its text, with other editors held back."""
     try:
-        with files.locked(path.parent, _LOCK_WAIT):
+        with locks.locked(path.parent, _LOCK_WAIT):
             yield path.resolve(), decode_text(path.read_bytes())
     except (OSError, UnicodeError) as error:
         raise KeyUnavailable(f"The key file {path} cannot be changed: {error}.") from error

@@ -7,7 +7,7 @@ import sys
 import threading
 
 from snapguard._api import entering
-from snapguard._api.run import Run
+from snapguard._api.run import Run, handle_of
 from snapguard._engine import context
 from snapguard._engine.opening import Terms, open_session
 from snapguard._engine.session import open_sessions
@@ -22,7 +22,7 @@ _opening = threading.Lock()
 _first_pid = os.getpid()
 
 
-def frame(caller: str) -> context.Frame:
+def place(caller: str) -> context.Place:
     """For a call outside any `with`. A thread that lost its run must not land in another."""
     run_id = os.environ.get("SNAPGUARD_RUN")
     if run_id and os.getpid() == _first_pid:
@@ -38,7 +38,7 @@ def frame(caller: str) -> context.Frame:
                         session = open_session(JournalStore(), terms)
                         atexit.register(leave_process_wide)
                     entering.process_wide[run_id] = session
-                return context.Frame(session)
+                return context.Place(session)
     raise NoActiveRun(
         f"{caller} was called outside a run, so nothing was done. Call it inside "
         "`with snapguard.run(run_id):`, and carry the run into threads with run.bind(fn)."
@@ -59,14 +59,12 @@ def leave_process_wide() -> None:
 
 def current_run() -> Run:
     """The run that this thread or task is in. Raises `NoActiveRun` outside one."""
-    return (context.current() or frame("current_run()")).session.run
+    return handle_of((context.current() or place("current_run()")).session)
 
 
 def current_step() -> Step:
     """The step whose body is running. Raises `NoActiveRun` outside a guarded tool."""
-    here = context.current()
-    while here is not None and here.attempt is None:
-        here = here.outer
-    if here is None or here.attempt is None:
-        raise NoActiveRun("current_step() works only inside the body of a guarded tool.")
-    return here.attempt.step
+    for here in context.around():
+        if here.runners:
+            return here.runners[-1].step
+    raise NoActiveRun("current_step() works only inside the body of a guarded tool.")

@@ -8,9 +8,10 @@ from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from snapguard._api import ambient
 from snapguard._engine import context
-from snapguard._engine.bodies import Body, Ending
+from snapguard._engine.bodies import Body
 from snapguard._engine.calls import perform
 from snapguard._engine.drivers import ASYNCIO, BLOCKING, Driver, TurnedAsync, drive, on_loop
+from snapguard._engine.endings import Ending
 from snapguard._model.errors import UsageError
 from snapguard._model.rules.admitting import Repeat
 from snapguard._tools import frameworks
@@ -125,8 +126,8 @@ async def _acall(tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
 
 
 async def _perform(tool: Tool, bound: Bound, body: Body, driver: Driver) -> Ending:
-    frame = context.current() or await driver.offload(lambda: ambient.frame(tool.name))
-    return await perform(frame, tool, bound, body, driver)
+    place = context.current() or await driver.offload(lambda: ambient.place(tool.name))
+    return await perform(place, tool, bound, body, driver)
 
 
 def _call_either(tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -8,9 +8,11 @@ from contextlib import ContextDecorator
 from types import FrameType
 from typing import Any, ParamSpec, Self, TypeVar, cast
 
+from msgspec.structs import replace
+
 from snapguard._api.blocks import Block, Leave
 from snapguard._api.handles import Operator
-from snapguard._engine import context, settling, undo
+from snapguard._engine import context, undo
 from snapguard._engine.drivers import ASYNCIO, BLOCKING, Driver, drive, on_loop, run_job
 from snapguard._engine.session import Session
 from snapguard._journal.stored import StoredStep
@@ -34,8 +36,8 @@ class _Scope(Block[None], ContextDecorator):
         return type(self)(self._session, self._label)
 
     def step_in(self, generator: FrameType | None) -> tuple[None, Leave]:
-        frame = context.frame_of(self._session)
-        leave = context.enter(frame._replace(scope=(*frame.scope, self._label)), generator)
+        place = context.place_in(self._session)
+        leave = context.enter(replace(place, scope=(*place.scope, self._label)), generator)
         return None, lambda error: leave()
 
 
@@ -69,7 +71,7 @@ class Run(Operator):
         return memory
 
     async def _owning(self, work: Callable[[], Awaitable[R]]) -> R:
-        self._session.add_user(from_a_body=context.frame_of(self._session).attempt is not None)
+        self._session.add_user(from_a_body=bool(context.place_in(self._session).runners))
         try:
             return await work()
         finally:
@@ -95,17 +97,17 @@ class Run(Operator):
         """Carry the run, and the current scope and step, into another thread."""
         import wrapt
 
-        frame = context.frame_of(self._session)
+        place = context.place_in(self._session)
 
         def inside(work: Callable[[], Any]) -> Any:
-            with context.Inside(context.carried(frame)):
+            with context.Inside(context.carried(place)):
                 return signals.exposed(work)
 
         def blocking(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
             return signals.shielded(inside, functools.partial(wrapped, *args, **kwargs))
 
         async def awaited(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
-            with context.Inside(context.carried(frame)):
+            with context.Inside(context.carried(place)):
                 return await wrapped(*args, **kwargs)
 
         def streamed(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
@@ -118,11 +120,7 @@ class Run(Operator):
         return cast(Callable[P, R], wrapt.FunctionWrapper(fn, wrapper))
 
     async def _ask(self, step: StoredStep, driver: Driver) -> None:
-        session = self._session
-        if session.replayer is not None:
-            await session.replayer.settle_as_recorded(step.number, driver)
-        else:
-            await settling.ask(step, settling.tool_for(self._journal, step, session), driver)
+        await self._session.ask(step, driver)
 
     def restore(self, n: int) -> list[Step]:
         """Make step `n`'s snapshot the current memory; 0 empties it.
@@ -150,3 +148,8 @@ class Run(Operator):
     async def arollback(self, n: int, skip: Iterable[int] = ()) -> list[Step]:
         session = self._session
         return await on_loop(self._owning(lambda: undo.rollback(session, n, skip, ASYNCIO)))
+
+
+def handle_of(session: Session) -> Run:
+    session.handle = session.handle or Run(session)
+    return cast(Run, session.handle)

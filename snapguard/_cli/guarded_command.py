@@ -5,6 +5,7 @@ import signal
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from snapguard._api.ambient import current_step
 from snapguard._api.entering import NamedRunBlock
@@ -14,15 +15,12 @@ from snapguard._cli.supervise import NotStarted, Supervised
 from snapguard._engine import calls, context
 from snapguard._engine.drivers import BLOCKING, drive
 from snapguard._engine.opening import Resume, Terms
-from snapguard._journal.journal import Journal
 from snapguard._journal.journal_store import JournalStore
 from snapguard._journal.stored import StoredStep
 from snapguard._model import errors
 from snapguard._model.rules import admitting
-from snapguard._model.state import RunState
 from snapguard._model.step import Applied, NotApplied, Step
-from snapguard._model.step_state import StepState
-from snapguard._tools.call import Call, target_text
+from snapguard._tools.call import target_text
 from snapguard._tools.options import parse_options
 from snapguard._tools.tool import Bound, Tool
 from snapguard._values.redact import redact_text
@@ -53,6 +51,8 @@ class ExecOptions(Struct, kw_only=True):
 
 
 class GuardedCommand:
+    """One `snapguard exec`: runs the command as a body, and words what came of it."""
+
     def __init__(self, request: ExecOptions) -> None:
         self._request = request
         self._env = dict(os.environ)
@@ -64,13 +64,13 @@ class GuardedCommand:
         if request.key is None and request.target is None:
             values["folder"] = _folder()
         self._bound = Bound(values)
-        self._tool = self._as_tool(idempotent=request.idempotent)
+        self._tool = self._as_tool()
         self._survivors: dict[int, set[int]] = {}
         self._step: int | None = None  # set once the command may have run
         self._exit_code = 0
         self.interrupted = False
 
-    def _as_tool(self, *, idempotent: bool) -> Tool:
+    def _as_tool(self) -> Tool:
         request = self._request
         # A key alone decides, whichever program a retry is spelled with.
         program = redact_text(os.path.basename(request.argv[0])) if request.key is None else None
@@ -78,7 +78,7 @@ class GuardedCommand:
             "name": request.name or program or "exec",
             "key": None if request.key is None else "key",
             "repeat": request.repeat,
-            "idempotent": idempotent,
+            "idempotent": request.idempotent,
             "safe_errors": NotStarted,
             "verify": request.verify and self._verify,
             "reconcile": request.reconcile and self._reconcile,
@@ -89,7 +89,7 @@ class GuardedCommand:
         if "folder" in self._bound.values:
             # Not in the key: a rerun from cron starts elsewhere, and must not repeat anything.
             options["ignore"] = "folder"
-        return Tool(parse_options(options))
+        return Tool(replace(parse_options(options), still_at_work=self._has_survivors))
 
     def run(self) -> int:
         """Returns the exit code."""
@@ -124,39 +124,29 @@ class GuardedCommand:
         # A new run has no targets, so a misspelt id must not make one.
         resume: Resume = "allow" if request.target is None else "must"
         terms = Terms(run_id=request.run_id, resume=resume, classless=True, wait=request.wait)
-        with NamedRunBlock(terms, store) as run:
-            frame = context.current()
-            assert frame is not None
-            call = Call(run._journal, self._tool, self._bound).request
-            self._find_survivors(run._journal, call)
-            # Not even an idempotent command is started beside an earlier one that still runs.
-            tool = self._as_tool(idempotent=False) if self._survivors else self._tool
+        with NamedRunBlock(terms, store):
             try:
-                ending = drive(calls.perform(frame, tool, self._bound, self._body, BLOCKING))
+                work = calls.perform(context.here(), self._tool, self._bound, self._body, BLOCKING)
+                ending = drive(work)
             except errors.AlreadyDone as done:
-                if not self._say_done(run._journal, call):
+                if done._is_a_match and isinstance(done.step, StoredStep):
+                    self._say_done(done.step)
+                else:
                     self._explain_reached(done)
-                return
             except (errors.StoreUnavailable, errors.CorruptStore):
                 raise
             except errors.SnapguardError as refusal:
                 self._refuse(refusal)
-                return
-            if ending.error is None and self._step is None:
-                self._say_done(run._journal, call)
-            ending.unwrap()
+            else:
+                if ending.reused is not None:
+                    self._say_done(ending.reused)
+                ending.unwrap()
 
-    def _say_done(self, journal: Journal, call: admitting.Request) -> bool:
-        """False if no finished step matches the call."""
-        finished = journal.read(lambda state: state.finished(call.identity))
-        if finished is None:
-            return False
+    def _say_done(self, finished: StoredStep) -> None:
         _notice(f"Already done by step {finished.number}, so it was not run.")
-        earlier = StoredStep(journal, finished).shown_args().get("folder")
-        here = self._bound.values.get("folder")
+        earlier, here = finished.shown_args().get("folder"), self._bound.values.get("folder")
         if earlier and here and earlier != redact_text(here):
             _notice(f"That was in another folder, {quoted(earlier)}. --key tells the two apart.")
-        return True
 
     def _explain_reached(self, done: errors.AlreadyDone) -> None:
         """Exit 0 would tell a script that this command's work is done, when another's is."""
@@ -178,15 +168,10 @@ class GuardedCommand:
                 f"{', '.join(map(str, sorted(pids)))}). Wait for it or end it."
             )
 
-    def _find_survivors(self, journal: Journal, call: admitting.Request) -> None:
-        def in_the_way(state: RunState) -> list[StepState]:
-            entry = state.ledger.targets.get(call.target or "")
-            steps = entry.steps if entry else state.unfinished(call.identity)
-            return [step for step in steps if step.status == "dirty"]
-
-        for step in journal.read(in_the_way):
-            if pids := supervise.survivors(f"{step.began.idempotency_key.hex()}-{step.number}"):
-                self._survivors[step.number] = pids
+    def _has_survivors(self, step: Step) -> bool:
+        if pids := supervise.survivors(f"{step.idempotency_key}-{step.number}"):
+            self._survivors[step.number] = pids
+        return bool(pids)
 
     def _supervise(self, argv: list[str], step: Step, *, aside: bool = False) -> int | None:
         variables = {
@@ -238,7 +223,7 @@ class GuardedCommand:
         status = self._ask(self._request.reconcile, step)
         if status == 0:
             return Applied(0)
-        return NotApplied() if status == 1 and step.number not in self._survivors else None
+        return NotApplied() if status == 1 else None
 
 
 def _folder() -> str | None:

@@ -5,147 +5,139 @@ import sys
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-from snapguard._engine import tracing
-from snapguard._engine.context import Frame, Inside, steps_around
-from snapguard._engine.drivers import wait_for, within
-from snapguard._engine.runner import Attempt
+from snapguard._engine import context, endings, tracing
+from snapguard._engine.context import Place
+from snapguard._engine.drivers import BLOCKING, Driver, drive, wait_for, within
+from snapguard._engine.endings import Ending
+from snapguard._engine.runner import Runner
 from snapguard._journal import probes
-from snapguard._journal.jobs import Job
 from snapguard._model.errors import SimulatedCrash, ToolTimeout
 from snapguard._model.step import NO_RESULT
 from snapguard._os import signals, threads
-from snapguard._tools.outcomes import Kept, keep_error
 
 Body = Callable[[], Any]
 
 
-class Ending(NamedTuple):
-    """Errors travel as values, because a coroutine would turn StopIteration into another error."""
+class _Surroundings(context.Inside):
+    """What is around a running body: its place, its span and the test kit's probes."""
 
-    result: Any = None
-    error: BaseException | None = None
-
-    def unwrap(self) -> Any:
-        if self.error is not None:
-            raise self.error
-        return self.result
-
-
-class _Running:
-    """The surroundings of a body: its frame, its span and the test kit's probes."""
-
-    def __init__(self, attempt: Attempt) -> None:
-        frame = attempt.frame
-        self._attempt = attempt
-        self._inside = Inside(Frame(frame.session, frame.scope, attempt, frame.outer))
-        self._span = tracing.span(attempt)
-        self.result: Any = NO_RESULT
+    result: Any = NO_RESULT
 
     def __enter__(self) -> Self:
+        self._runner = runner = self.place.runners[-1]
         for probe in probes.installed:
-            probe.before_body(self._attempt.step)
-        self._inside.__enter__()
-        if self._span is not None:
-            self._span.start()
+            probe.before_body(runner.step)
+        super().__enter__()
+        self._span = tracing.Span(runner.step) if tracing.API in sys.modules else None
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self._span is not None:
             self._span.end(error)
-        self._inside.__exit__()
+        super().__exit__(kind, error, traceback)
         if not isinstance(error, (SimulatedCrash, GeneratorExit)):
             for probe in probes.installed:
-                probe.after_body(self._attempt.step, self.result)
+                probe.after_body(self._runner.step, self.result)
 
 
-def _timeout_error(attempt: Attempt) -> ToolTimeout:
+def _time_out(runner: Runner) -> ToolTimeout:
+    runner.step.timed_out = True
     return ToolTimeout(
-        f"Step {attempt.number} ({attempt.call.tool.name}) ran past its timeout of "
-        f"{attempt.timeout:g} s. It may or may not take effect: check before trying again."
+        f"Step {runner.number} ({runner.call.tool.name}) ran past its timeout of "
+        f"{runner.timeout:g} s. It may or may not take effect: check before trying again."
     )
 
 
-def run_here(attempt: Attempt, body: Body) -> Ending:
+def run_here(place: Place, body: Body) -> Ending:
+    """`place` is that of the body, so its last runner is the body's own."""
     try:
-        with _Running(attempt) as running:
-            running.result = signals.exposed(body)
-        return Ending(running.result)
+        with _Surroundings(place) as surroundings:
+            surroundings.result = signals.exposed(body)
+        return Ending(surroundings.result)
     except BaseException as error:
         return Ending(error=error)
 
 
-def run_in_thread(attempt: Attempt, body: Body, finish_late: Callable[[Ending], object]) -> Ending:
+async def run_in_thread(place: Place, body: Body) -> Ending:
     """A thread cannot be stopped, so past its timeout the step lingers until the body ends."""
-    context = contextvars.copy_context()
-    ended = threads.in_thread(
-        lambda: context.run(run_here, attempt, body), f"snapguard-step-{attempt.number}"
-    )
+    runner, copied = place.runners[-1], contextvars.copy_context()
+    name = f"snapguard-step-{runner.number}"
+    ended = threads.in_thread(lambda: copied.run(run_here, place, body), name)
     try:
-        if wait_for(ended, attempt.timeout):
+        if wait_for(ended, runner.timeout):
             return ended.result()
-        error: BaseException = _timeout_error(attempt)
+        error: BaseException = _time_out(runner)
     except BaseException as interruption:
+        _time_out(runner)
         error = interruption
-    job = linger(attempt, error, [ended], lambda: finish_late(ended.result()))
-    attempt.time_out()
-    with suppress(Exception):  # it is owed, and is written when the store is back
-        attempt.journal.wait(job)
+    await _linger(place, error, [ended], ended.result, BLOCKING)
     return Ending(error=error)
 
 
-def linger(
-    attempt: Attempt, error: BaseException, work: "list[Future[Any]]", finish: Callable[[], object]
-) -> Job[None]:
-    """Report a step as dirty and still at work, and `finish` it once that work has ended."""
-    attempt.session.add_user(from_a_body=True)
-    attempt.lingering = True
-    summary, detail = keep_error(error, attempt.journal.secrets)
-    job = attempt.report("dirty", Kept(detail, {}), summary, "lingering")
-
-    def finish_later() -> None:
-        try:
-            for part in work:
-                wait_for(part)
-            finish()
-        finally:
-            attempt.session.drop_user()
-
-    threads.in_thread(finish_later, f"snapguard-step-{attempt.number}-end")
-    return job
-
-
-async def run_async(attempt: Attempt, body: Body) -> Ending:
-    def too_slow() -> ToolTimeout:
-        attempt.time_out()
-        return _timeout_error(attempt)
-
-    start = body if attempt.timeout is None else lambda: within(attempt.timeout, body, too_slow)
+async def run_async(place: Place, body: Body, driver: Driver) -> Ending:
+    runner = place.runners[-1]
+    limited = lambda: within(runner.timeout, body, lambda: _time_out(runner))  # noqa: E731
     try:
-        with _Running(attempt) as running:
-            running.result = await signals.aexposed(start)
-        return Ending(running.result)
+        with _Surroundings(place) as surroundings:
+            surroundings.result = await signals.aexposed(limited if runner.timeout else body)
+        return Ending(surroundings.result)
     except GeneratorExit:
         raise
     except BaseException as error:
-        return Ending(error=error)
+        failure = error
+    if work := _work_left_in_threads(runner, failure):
+        # What its threads return is lost, so it stays dirty whatever `safe_errors` lists.
+        late = ToolTimeout(str(failure)) if isinstance(failure, Exception) else failure
+        await _linger(place, failure, work, lambda: Ending(error=late), driver)
+    return Ending(error=failure)
 
 
-def work_left_in_threads(attempt: Attempt) -> "list[Future[Any]]":
+async def _linger(
+    place: Place,
+    error: BaseException,
+    work: "list[Future[Any]]",
+    ending: Callable[[], Ending],
+    driver: Driver,
+) -> None:
+    """Report a step as still at work, and finish it once that work has ended."""
+    runner = place.runners[-1]
+    in_line: Future[None] = threads.promise()
+
+    def finish_later() -> None:
+        try:
+            for part in (in_line, *work):
+                wait_for(part)
+            drive(runner.finish(ending(), BLOCKING))
+        finally:
+            place.session.drop_user()
+
+    place.session.add_user(from_a_body=True)
+    threads.in_thread(finish_later, f"snapguard-step-{runner.number}-end")
+    try:
+        await runner.linger(error, driver)
+    finally:
+        in_line.set_result(None)
+
+
+def _work_left_in_threads(runner: Runner, error: BaseException) -> "list[Future[Any]]":
     """What an async body gave to `asyncio.to_thread` and the like, which no cancellation stops.
 
-    Nothing public lists it, so it is read from the executors' threads, by the context it runs in.
+    Only `reconcile` would take "nothing there" at its word meanwhile. Nothing public lists such
+    work, so it is read from the executors' threads, by the context that it runs in.
     """
+    options = runner.call.tool.options
+    how = endings.how_it_failed(error, was_cancelled=runner.step.timed_out)
+    is_cut_short = how in ("cut short", "timed out") or isinstance(error, TimeoutError)
+    if options.reconcile is None or options.idempotent or not is_cut_short:
+        return []
     found = []
     for top in sys._current_frames().values():
         for frame, _ in traceback.walk_stack(top):
             if frame.f_code.co_qualname == "_WorkItem.run" and (item := frame.f_locals.get("self")):
                 function = item.task[0] if hasattr(item, "task") else item.fn
                 copied = getattr(getattr(function, "func", function), "__self__", None)
-                if type(copied) is contextvars.Context and attempt.number in steps_around(
-                    copied, attempt.session
-                ):
+                if type(copied) is contextvars.Context and runner in context.runners_in(copied):
                     found.append(item.future)
     return found

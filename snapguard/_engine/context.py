@@ -1,42 +1,44 @@
 """Which run, scope and step the current thread or task is in."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import Context, ContextVar, Token
 from types import FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, Self
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from snapguard._engine import streams
-
-if TYPE_CHECKING:
-    from snapguard._engine.runner import Attempt
-    from snapguard._engine.session import Session
-    from snapguard._model.errors import SnapguardError
-    from snapguard._model.step import Step
-    from snapguard._values.secrets import Secrets
+from snapguard._engine.runner import Runner
+from snapguard._engine.session import Session
+from snapguard._model.errors import SnapguardError
+from snapguard._model.step import Step
+from snapguard._values.secrets import Secrets
 
 _SECRETS_REMEMBERED = 1_000_000  # characters
 
 
-class Frame(NamedTuple):
+class Place(Struct, frozen=True, eq=False):
+    """Where a call is made."""
+
     session: Session
     scope: tuple[str, ...] = ()
-    attempt: Attempt | None = None  # the step of this run whose body we are in
-    outer: Frame | None = None  # the frame of the run around this one
+    runners: tuple[Runner, ...] = ()  # of this run's steps whose bodies it is in, outermost first
+    outer: "Place | None" = None  # in the run around this one
 
-    @property
-    def ancestors(self) -> tuple[int, ...]:
-        attempt = self.attempt
-        return () if attempt is None else (*attempt.call.request.ancestors, attempt.number)
+    def outwards(self) -> Iterator["Place"]:
+        yield self
+        if self.outer is not None:
+            yield from self.outer.outwards()
 
 
-# The frame of the innermost ordinary block, and the generator's block in which that was entered.
-_plain: ContextVar[tuple[Frame | None, streams.StreamBlock | None]] = ContextVar(
+# The place of the innermost ordinary block, and the generator's block in which that was entered.
+_plain: ContextVar[tuple[Place | None, streams.StreamBlock | None]] = ContextVar(
     "snapguard", default=(None, None)
 )
+has_streams = streams.open_blocks.__len__
 
 # Told of each reused step and each refusal, which a framework might otherwise swallow.
 observer: ContextVar[Callable[[Step | SnapguardError], None] | None] = ContextVar(
@@ -44,89 +46,102 @@ observer: ContextVar[Callable[[Step | SnapguardError], None] | None] = ContextVa
 )
 
 
-def current() -> Frame | None:
-    frame, under = _plain.get()
+def tell_observer(event: Step | SnapguardError | None) -> None:
+    if event is not None and (observe := observer.get()):
+        observe(event)
+
+
+def current() -> Place | None:
+    place, under = _plain.get()
     if streams.open_blocks or streams.origin.get():
         block = streams.current()
         if block is not None and block is not under:
-            frame = block.value
-    return frame
+            place = block.value
+    return place
 
 
-def nearby() -> Iterator[Frame]:
-    """The runs that an entry may join, nearest first: also those of generators between items."""
-    for frame in (current(), *(block.value for block in reversed(streams.entered_here()))):
-        while frame is not None:
-            yield frame
-            frame = frame.outer
+def here() -> Place:
+    """The current place, for code that has entered a run itself."""
+    place = current()
+    assert place is not None
+    return place
 
 
-def enter(frame: Frame, generator: FrameType | None) -> Callable[[], None]:
-    """Make a frame current for a user's block, which `generator` may keep open while it yields."""
+def around() -> Iterator[Place]:
+    """The current place, and then those in the runs around it."""
+    return place.outwards() if (place := current()) else iter(())
+
+
+def of_waiting_streams() -> list[Place]:
+    """The places of the generators that this context began and that are between items."""
+    return [block.value for block in streams.entered_here() if block.frame.f_back is None]
+
+
+def between_items() -> Place | None:
+    """The place of the latest such generator, for code that is outside every generator's block."""
+    waiting = of_waiting_streams()
+    return waiting[-1] if waiting and streams.current() is None else None
+
+
+def place_in(session: Session) -> Place:
+    """The innermost place in this run, or a new one."""
+    innermost = current()
+    found = next((place for place in around() if place.session is session), Place(session))
+    return found if found is innermost else replace(found, outer=innermost)
+
+
+def carried(bound: Place) -> Place:
+    """A bound place, with the scopes and the step that its caller has entered since."""
+    now = place_in(bound.session)
+    added = (label for at, label in enumerate(now.scope) if bound.scope[at : at + 1] != (label,))
+    return replace(bound, scope=(*bound.scope, *added), runners=now.runners or bound.runners)
+
+
+def runners_in(copied: Context) -> tuple[Runner, ...]:
+    """The steps whose bodies this copy of a context comes from."""
+    place = copied.get(_plain, (None, None))[0]
+    return place.runners if place else ()
+
+
+def share_secrets(place: Place, secrets: Secrets) -> None:
+    """Tell the steps and runs around a call of its credentials, which their errors may quote."""
+    for one in place.outwards():
+        one.session.journal.secrets.forget_beyond(_SECRETS_REMEMBERED)
+        one.session.journal.secrets += secrets
+        for runner in one.runners:
+            runner.call.secrets += secrets
+
+
+def enter(place: Place, generator: FrameType | None) -> Callable[[], None]:
+    """Make a place current for a user's block, which `generator` may keep open while it yields."""
     if generator is not None:
-        block = streams.enter(generator, frame, is_alone=_plain.get()[0] is None)
-        return lambda: streams.leave(block)
-    return functools.partial(_reset, frame, _plain.set((frame, streams.current())))
+        block = streams.enter(generator, place, is_alone=_plain.get()[0] is None)
+        return functools.partial(streams.leave, block)
+    return functools.partial(_reset, place, _plain.set((place, streams.current())))
 
 
-def _reset(frame: Frame, token: Token[Any]) -> None:
+def _reset(place: Place, token: Token[Any]) -> None:
     try:
         _plain.reset(token)
     except ValueError:
         # Async fixtures, and dropped coroutines, may end in another context than they began in.
-        if _plain.get()[0] is frame:
+        if _plain.get()[0] is place:
             _plain.set((None, None) if token.old_value is Token.MISSING else token.old_value)
 
 
 class Inside:
-    """Makes a frame current for one call of a function."""
+    """Makes a place current for one call of a function."""
 
-    __slots__ = ("_frame", "_origin", "_token")
+    def __init__(self, place: Place) -> None:
+        self.place = place
 
-    def __init__(self, frame: Frame) -> None:
-        self._frame = frame
-
-    def __enter__(self) -> None:
-        self._token = _plain.set((self._frame, streams.on_stack()))
+    def __enter__(self) -> Self:
+        self._token = _plain.set((self.place, streams.on_stack() if has_streams() else None))
         self._origin = streams.origin.set(None) if streams.origin.get() else None
+        return self
 
-    def __exit__(self, *error: object) -> None:
-        _reset(self._frame, self._token)
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        _reset(self.place, self._token)
         if self._origin is not None:
             with suppress(ValueError):
                 streams.origin.reset(self._origin)
-
-
-def carried(bound: Frame) -> Frame:
-    """A bound frame, with the scopes and the step that its caller has entered since."""
-    here = frame_of(bound.session)
-    added = (label for at, label in enumerate(here.scope) if bound.scope[at : at + 1] != (label,))
-    return bound._replace(scope=(*bound.scope, *added), attempt=here.attempt or bound.attempt)
-
-
-def share_secrets(frame: Frame | None, secrets: Secrets) -> None:
-    """Tell the steps and runs around a call of its credentials, which their errors may quote."""
-    while secrets and frame is not None:
-        journal, attempt = frame.session.journal, frame.attempt
-        journal.secrets.forget_beyond(_SECRETS_REMEMBERED)
-        journal.secrets += secrets
-        while attempt is not None:
-            attempt.call.secrets += secrets
-            attempt = attempt.frame.attempt
-        frame = frame.outer
-
-
-def frame_of(session: Session) -> Frame:
-    """The innermost frame of this run, or a new one."""
-    here = frame = current()
-    while frame is not None and frame.session is not session:
-        frame = frame.outer
-    if frame is None:
-        return Frame(session, outer=here)
-    return frame if frame is here else frame._replace(outer=here)
-
-
-def steps_around(context: Context, session: Session) -> tuple[int, ...]:
-    """The steps of a run whose bodies this copy of a context comes from."""
-    frame = context.get(_plain, (None, None))[0]
-    return frame.ancestors if frame is not None and frame.session is session else ()

@@ -6,7 +6,6 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from snapguard._api.run import Run
 from snapguard._engine.session import Session, open_sessions, release
 from snapguard._engine.undo import empty_memory
 from snapguard._journal import snapshots
@@ -66,7 +65,6 @@ def open_session(
         release(journal, owner)
         raise
     journal.repair = session.repair
-    session.run = Run(session)
     open_sessions.add(session)
     journals.warn_if_disk_is_low()
     return session
@@ -93,9 +91,9 @@ def _acquire(journal: Journal, owner: Owner, wait: float, given_up: threading.Ev
     if journal.refuse_writes is not None:
         raise journal.refuse_writes
     deadline = Deadline(wait)
-    while not journal.log.acquire(owner):
+    while not journal.log.lease.acquire(owner):
         if (given_up is not None and given_up.is_set()) or not signals.exposed(deadline.pause):
-            if (holder := journal.log.holder()) is None and journal.log.acquire(owner):
+            if (holder := journal.log.lease.holder()) is None and journal.log.lease.acquire(owner):
                 return
             raise errors.RunBusy(
                 f"Run {journal.run_id!r} is owned by {holder or 'another process'}. Wait for it "

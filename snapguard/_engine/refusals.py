@@ -34,9 +34,8 @@ def refusal(journal: Journal, call: Request, refuse: Refuse) -> errors.Snapguard
             "forever. Give the inner call other arguments or its own run.scope(label)."
         )
     assert call.target is not None
-    if refuse.why == "unknown target":
-        return unknown_target(journal, call.target)
-    entry = journal.state.ledger.targets[call.target].entry()
+    if (entry := refuse.entry) is None:
+        return journal.read(lambda state: unknown_target(journal, call.target or ""))
     target = f"Target {quoted(entry.target)}"
     if refuse.why == "blocked":
         error = f" Its last error was {quoted(entry.last_error)}." if entry.last_error else ""
@@ -54,7 +53,9 @@ def refusal(journal: Journal, call: Request, refuse: Refuse) -> errors.Snapguard
     if refuse.why == "reached":
         message = f"{target} needs no position {call.position}, so nothing was done. {standing}"
         taken = f" {describe(step)} took that position." if step else ""
-        return errors.AlreadyDone(message + taken, step)
+        done = errors.AlreadyDone(message + taken, step)
+        done._is_a_match = False
+        return done
     return errors.OutOfOrder(
         f"{target} cannot go to position {call.position}, so nothing was done. {standing}"
     )
@@ -105,7 +106,7 @@ def ambiguous(
 
 
 def unknown_target(journal: Journal, target: str) -> errors.UnknownTarget:
-    known = {name: name.lower()[:200] for name in journal.state.ledger.targets}
+    known = {name: name.lower()[:200] for name in journal.state.ledger}
     near = nearest(target.lower()[:200], known)
     clue = f"The nearest one is {quoted(near[0])}." if near else "The ledger is empty."
     return errors.UnknownTarget(

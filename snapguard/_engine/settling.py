@@ -1,11 +1,9 @@
 """Settling a dirty step, by evidence or by a person."""
 
-from __future__ import annotations
-
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from snapguard._engine.drivers import Driver, run_job
 from snapguard._journal.jobs import Draft, Job
@@ -13,45 +11,52 @@ from snapguard._journal.journal import Journal
 from snapguard._journal.stored import StoredStep, step_state
 from snapguard._model import records as r
 from snapguard._model.errors import UsageError
+from snapguard._model.rules import settling as rules
 from snapguard._model.step import NO_RESULT, Applied, Missing, NotApplied
+from snapguard._model.step_state import StepState
 from snapguard._os import signals
 from snapguard._tools import callers, hints
 from snapguard._tools.options import Options
 from snapguard._tools.outcomes import Kept, keep_error, keep_result
 from snapguard._tools.tool import Tool, only_tool
 
-if TYPE_CHECKING:
-    from snapguard._engine.session import Session
-
 log = logging.getLogger("snapguard")
 _NOTHING_KEPT = Missing("The step was settled without a result.")
+_Question = Literal["verify", "reconcile", "compensation"]
 
 
-def tool_for(journal: Journal, step: StoredStep, session: Session | None = None) -> Tool | None:
+def tool_for(
+    journal: Journal, step: StepState, makers: Mapping[int, callers.Caller] | None = None
+) -> Tool | None:
     """The tool whose callbacks know about this step, if this process has it."""
-    caller = (session.callers if session else callers.callers(journal)).get(step.number)
-    tool = caller and caller.tool()
-    return tool or only_tool(step.tool, journal.state.modules.get(step.tool))
+    maker = (callers.callers(journal) if makers is None else makers).get(step.number)
+    name = step.began.tool
+    return (maker and maker.tool()) or only_tool(name, journal.state.module_of(name))
 
 
-async def is_verified(options: Options, step: StoredStep, driver: Driver) -> bool:
-    verify = options.verify
-    return verify is None or bool(await driver.call(partial(verify, step), options.timeout))
+async def answer_of(
+    options: Options, question: _Question, step: StoredStep, driver: Driver
+) -> tuple[Any, Exception | None]:
+    """What one of a tool's callbacks says, or else what it raised. With none, it is None."""
+    if not callable(callback := getattr(options, question)):
+        return None, None
+    try:
+        timeout = None if question == "compensation" else options.timeout
+        answer = await driver.call(partial(callback, step), timeout)
+        return bool(answer) if question == "verify" else answer, None
+    except Exception as error:
+        if signals.came_from_a_handler(error):
+            raise
+        return None, error
 
 
 async def hint_from(
     options: Options, step: StoredStep, driver: Driver, secrets: Collection[str]
 ) -> str | None:
     """What a `compensation` function makes of the step, if anything."""
-    if not callable(options.compensation):
-        return None
-    try:
-        text = await driver.call(partial(options.compensation, step))
-    except Exception as error:
-        if signals.came_from_a_handler(error):
-            raise
-        log.debug("No hint for step %d yet: %s.", step.number, type(error).__name__)
-        return None
+    text, failure = await answer_of(options, "compensation", step, driver)
+    if failure is not None:
+        log.debug("No hint for step %d yet: %s.", step.number, type(failure).__name__)
     return hints.clean(text, secrets) if isinstance(text, str) else None
 
 
@@ -66,27 +71,26 @@ async def with_hint(
 
 
 async def ask(
-    step: StoredStep, tool: Tool | None, driver: Driver, secrets: Collection[str] = ()
+    step: StoredStep,
+    tool: Tool | None,
+    driver: Driver,
+    secrets: Collection[str] = (),
+    is_at_work: bool = False,
 ) -> tuple[bool, Any]:
     """Record what `verify` or `reconcile` says. True, with the result, if this made it done."""
     journal = step._chain
     assert isinstance(journal, Journal)
     options = tool.options if tool else Options()
     secrets = secrets or journal.secrets
-    by: Literal["verify", "reconcile"] = "verify"
-    answer = None
-    if step.progress.unverified and options.verify is not None:
-        try:
-            if await is_verified(options, step, driver):
-                answer = Applied(step._part("result"))
-        except Exception as error:
-            _log_failure(by, step, error, secrets)
-    if answer is None and options.reconcile is not None:
-        by = "reconcile"
-        try:
-            answer = await driver.call(partial(options.reconcile, step), options.timeout)
-        except Exception as error:
-            _log_failure(by, step, error, secrets)
+    questions: list[Literal["verify", "reconcile"]] = ["verify", "reconcile"]
+    for by in questions[not step.progress.unverified :]:
+        answer, failure = await answer_of(options, by, step, driver)
+        if failure is not None:
+            summary = keep_error(failure, secrets)[0]
+            log.warning("Step %d stays dirty: its %s raised %r.", step.number, by, summary)
+        if by == "verify" and answer:
+            answer = Applied(step._part("result"))
+            break
 
     if isinstance(answer, Applied):
         result = _NOTHING_KEPT if answer.result is NO_RESULT else answer.result
@@ -99,27 +103,17 @@ async def ask(
         return False, None
 
     def build(draft: Draft) -> bool:
-        now = draft.state.steps[step.number]
-        # Its body may act yet, so "nothing there" proves nothing, before or after the look.
-        too_early = kept is None and (now.may_still_apply or step.progress.may_still_apply)
-        if now.status != "dirty" or too_early:
+        now, applied = draft.state.step(step.number), kept is not None
+        if not rules.takes_evidence(step.progress, now, applied=applied, is_at_work=is_at_work):
             return False
-        draft.add(r.Settled(step.number, kept is not None, by), *(kept or ()))
-        return kept is not None
+        draft.add(r.Settled(step.number, applied, by), kept and kept.outcome, kept and kept.blobs)
+        return applied
 
     return await run_job(driver, journal, Job(build)), result
 
 
-def _log_failure(
-    callback: str, step: StoredStep, error: Exception, secrets: Collection[str]
-) -> None:
-    if signals.came_from_a_handler(error):
-        raise error
-    summary = keep_error(error, secrets)[0]
-    log.warning("Step %d stays dirty: its %s raised %r.", step.number, callback, summary)
-
-
 def resolve(journal: Journal, number: int, applied: bool, result: Any) -> None:
+    """Record a person's verdict."""
     if type(applied) is not bool:
         raise UsageError("Say applied=True or applied=False.")
     if not applied and result is not NO_RESULT and result is not None:
@@ -127,8 +121,7 @@ def resolve(journal: Journal, number: int, applied: bool, result: Any) -> None:
 
     def build(draft: Draft) -> None:
         step = step_state(draft.state, number, journal.run_id)
-        unreported = step.status == "running" and step.began.ticket is not None
-        if step.status != "dirty" and not unreported:
+        if not rules.takes_verdict(step):
             raise UsageError(
                 f"Step {number} of run {journal.run_id!r} is {step.status}, and only a dirty step "
                 "can be settled. Nothing was changed."
@@ -141,6 +134,7 @@ def resolve(journal: Journal, number: int, applied: bool, result: Any) -> None:
             draft.add(record, r.Outcome(returned.result, returned.hint))
         else:
             intent = journal.detail(step.intent_record, r.Intent)
-            draft.add(record, *keep_result(journal, step.began.tool, intent, result))
+            kept = keep_result(journal, step.began.tool, intent, result)
+            draft.add(record, kept.outcome, kept.blobs)
 
     journal.transact(build)

@@ -66,7 +66,7 @@ def restore(session: Session, number: int) -> list[Step]:
     memory, digest = _memory_at(session, number)
 
     def build(draft: Draft) -> list[Step]:
-        session.check_owner(draft)
+        session.check_may_start(draft)
         remaining = effects_from(journal, draft.state, number)
         draft.add(r.Restored(number))
         return remaining
@@ -84,7 +84,7 @@ def plan_rollback(
     undos: dict[int, Callback] = {}
 
     def has_undo(step: StepState) -> bool:
-        tool = settling.tool_for(journal, StoredStep(journal, step), session)
+        tool = settling.tool_for(journal, step, session.callers if session else None)
         if tool is not None and tool.options.undo is not None:
             undos[step.number] = tool.options.undo
         return step.number in undos
@@ -100,7 +100,7 @@ def plan_rollback(
 def obstacle(journal: Journal, moves: list[rules.Move]) -> SnapguardError | None:
     blocking = [move for move in moves if move.action in rules.OBSTACLES]
     if dirty := [move.step for move in blocking if move.action == "dirty"]:
-        return journal.read(lambda state: refusals.dirty_step(journal, state.steps[dirty[0]]))
+        return journal.read(lambda state: refusals.dirty_step(journal, state.step(dirty[0])))
     if not blocking:
         return None
     listed = blocking[:_LISTED]
@@ -126,7 +126,7 @@ async def rollback(
         return [move for move in moves if move.action == "undo"], undos
 
     def look(number: int) -> StoredStep:
-        return journal.read(lambda state: StoredStep(journal, state.steps[number]).preload())
+        return journal.read(lambda state: StoredStep(journal, state.step(number)).preload())
 
     moves, undos = await driver.offload(check)
     undone: list[Step] = []
@@ -144,7 +144,7 @@ async def _undo(
     session: Session, move: rules.Move, step: Step, undo: Callback, driver: Driver
 ) -> None:
     # The NUL keeps this scope apart from any label that users choose.
-    frame = context.Frame(session, (f"\0undo {move.step}",), outer=context.current())
+    place = context.Place(session, (f"\0undo {move.step}",), outer=context.current())
     options = Options(name=f"undo {move.tool}", key=("step",))
 
     async def awaited() -> Any:
@@ -155,7 +155,7 @@ async def _undo(
 
     body = awaited if driver.is_async else blocking
     bound = Bound({"step": move.step})
-    ending = await perform(frame, Tool(options), bound, body, driver, (move.step, *move.covers))
+    ending = await perform(place, Tool(options), bound, body, driver, (move.step, *move.covers))
     ending.unwrap()
 
 

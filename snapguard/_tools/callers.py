@@ -7,7 +7,9 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from types import BuiltinFunctionType, MethodType
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from snapguard._journal.journal import Journal
 from snapguard._os.recent import Recent
@@ -20,11 +22,14 @@ _BY_VALUE = (str, bytes, int, float, bool, type(None), tuple, frozenset, os.Path
 _Remembered = dict[str, Callable[[], Any]]
 
 
-class Caller(NamedTuple):
+class Caller(Struct, frozen=True):
+    """The objects behind a call, which only this process can compare."""
+
     tool: "weakref.ref[Tool]"
     receivers: _Remembered  # the instance, and credentials that have no value to compare
     captured: _Remembered  # what its closure held
     traits: dict[str, bytes]
+    beside: object
     made_it: bool
 
     def differs_from(self, other: "Caller", *, is_rebuilt: bool) -> str | None:
@@ -47,9 +52,14 @@ def caller_of(call: Call, *, made_it: bool) -> Caller:
         for name, argument in call.arguments.items():
             if argument.opaque and name in call.outside_key and argument.is_secret:
                 receivers[name] = _remember(values[name])
-        captured = _closure_of(tool)
+        captured = _closure_of(tool) if tool.may_capture else captured
     return Caller(
-        weakref.ref(tool), receivers or _NOTHING, captured or _NOTHING, call.traits, made_it
+        weakref.ref(tool),
+        receivers or _NOTHING,
+        captured or _NOTHING,
+        call.traits,
+        call.beside,
+        made_it,
     )
 
 

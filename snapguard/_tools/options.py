@@ -21,6 +21,8 @@ CALLBACKS = ("reconcile", "verify", "compensation", "undo")
 
 
 class Options(Struct, frozen=True, kw_only=True):
+    """How one tool is guarded. `guard` says what each means."""
+
     name: str | None = None
     key: tuple[str, ...] | Callable[..., Any] | None = None
     ignore: tuple[str, ...] = ()
@@ -38,9 +40,10 @@ class Options(Struct, frozen=True, kw_only=True):
     writes: tuple[str, ...] = ()
     redact: tuple[str, ...] = ()
     store_result: bool = True
-    # Not offered by `guard`: the policy for undecorated tools sets them.
+    # Not offered by `guard`: other drivers set them.
     warn_once: bool = False  # a dirty step stops one identical retry, and the next one runs
     errors_finish: bool = False  # only a call that is cut short is dirty
+    still_at_work: Callback | None = None  # whether something that a dirty step started runs on
 
     def argument_names(self) -> list[tuple[str, str]]:
         """Each option that names an argument, with that name."""
@@ -51,7 +54,7 @@ class Options(Struct, frozen=True, kw_only=True):
         return named + [(option, name) for option, name in single if isinstance(name, str)]
 
 
-_POLICY_ONLY = ("warn_once", "errors_finish")
+_POLICY_ONLY = ("warn_once", "errors_finish", "still_at_work")
 _NAME_LISTS = ("ignore", "writes", "redact")
 
 

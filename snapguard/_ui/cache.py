@@ -31,13 +31,13 @@ class OpenRun:
 
     @property
     def weight(self) -> int:
-        return len(self.journal.state.steps) + len(self.journal.state.ledger.targets)
+        return self.journal.state.step_count + len(self.journal.state.ledger)
 
     def version(self) -> str:
         """Changes when its pages would, which is every second while a step's bar grows."""
 
         def look(state: RunState) -> str:
-            clock = int(time.time()) if state.running else 0
+            clock = int(time.time()) if state.running_count else 0
             return f"{self.journal.tip.tag.hex()}-{state.status}-{clock}"
 
         return self.journal.read(look)

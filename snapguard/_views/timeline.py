@@ -51,13 +51,13 @@ def timeline(
     """
 
     def look(state: RunState) -> Timeline:
-        found: list[StepState | Event] = [*state.steps.values(), *state.events]
+        found: list[StepState | Event] = [*state.steps(), *state.events()]
         found.sort(key=lambda one: one.seq if isinstance(one, Event) else one.intent_record)
         start = max(len(found) + offset, 0) if offset < 0 else offset
         if step is not None:
             index = found.index(step_state(state, step, journal.run_id))
             start = index - index % limit if limit else 0
-        first_entry = next((e for e in state.events if type(e.record) is r.Entered), None)
+        first_entry = next((e for e in state.events() if type(e.record) is r.Entered), None)
         return Timeline(
             run=overview_of(journal, state),
             total=len(found),
@@ -68,9 +68,7 @@ def timeline(
                 else step_row(journal, state, one)
                 for one in found[start : None if limit is None else start + limit]
             ],
-            dirty=[
-                step_row(journal, state, state.dirty[n]) for n in sorted(state.dirty)[:MOST_DIRTY]
-            ],
+            dirty=[step_row(journal, state, step) for step in state.dirty()[:MOST_DIRTY]],
         )
 
     return journal.read(look)

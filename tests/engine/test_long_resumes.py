@@ -8,7 +8,6 @@ import pytest
 
 import snapguard
 from snapguard import guard
-from snapguard._engine import admission
 from tests.support import python, script
 
 TOOLS = """
@@ -40,7 +39,7 @@ def post(n, token):
 
 
 @pytest.fixture(autouse=True)
-def finished_run(isolated, monkeypatch):
+def finished_run(isolated):
     program = """
 with snapguard.run("r"):
     for n in range(200):
@@ -49,7 +48,6 @@ with snapguard.run("r"):
         post(n, "the first token")
 """
     assert python(script(TOOLS + program)).returncode == 0
-    monkeypatch.setattr(admission, "_RECALL_SECONDS", 3600)  # however slow the machine is
     yield
     assert not ran
 
@@ -80,18 +78,7 @@ def test_a_reworded_or_doubtful_call_is_still_noticed(caplog):
             post(10, "the second token")
 
 
-def test_a_store_that_goes_away_is_noticed(store):
-    with pytest.raises(snapguard.StoreUnavailable), snapguard.run("r"):
-        for n in range(10):
-            fetch(n)
-        shutil.rmtree(store)
-        with pytest.raises(snapguard.StoreUnavailable):
-            for n in range(10, 60):
-                fetch(n)
-
-
-def test_after_a_pause_the_store_is_asked_again(store, monkeypatch):
-    monkeypatch.setattr(admission, "_RECALL_SECONDS", -1)
+def test_each_reuse_asks_the_store(store):
     with pytest.raises(snapguard.StoreUnavailable), snapguard.run("r"):
         for n in range(10):
             fetch(n)

@@ -13,7 +13,7 @@ from contextlib import suppress
 import pytest
 
 import snapguard
-from snapguard._os import files
+from snapguard._os import locks
 from snapguard._stores.folder import database
 from tests.stores.rows import backend_at, new_log, row
 from tests.support import KILLED, effects, python, script, start
@@ -118,7 +118,7 @@ def test_a_search_in_the_middle_of_a_read_lets_nobody_move_its_rows(store, log):
         read_store(store)
         return plainly(checkpoint)
 
-    with log as opened:
+    with log._folder as opened:
         opened._connection.create_function("interrupt", 0, interrupt)
         [(answer,)] = opened.read("SELECT interrupt() FROM records LIMIT 1")
     assert answer == "[(1, 1, 0)]"  # busy, with none of the log's one page copied
@@ -161,7 +161,7 @@ def test_only_the_last_to_close_takes_the_log_away(store, log):
     assert len(names(store)) == 3
     other.close()
     assert names(store) == {"journal.db"}
-    assert log.end().position == 3
+    assert log.end().seq == 3
 
 
 def test_a_reader_that_just_exits_leaves_one_file(store):
@@ -175,7 +175,7 @@ def test_records_in_a_log_that_was_deleted_are_saved(store, log):
     grow(log)
     next(store.glob("runs/*/journal.db-wal")).unlink()
     log.close()
-    assert log.end().position == 2
+    assert log.end().seq == 2
 
 
 def test_a_system_without_descriptor_locks_still_has_a_store(store, log, monkeypatch):
@@ -189,7 +189,7 @@ def test_a_system_without_descriptor_locks_still_has_a_store(store, log, monkeyp
 
 
 def test_a_new_index_is_built_only_in_a_turn(store, log):
-    writer = files.LockFile(str(next(store.glob("runs/*/mark"))))
+    writer = locks.LockFile(str(next(store.glob("runs/*/mark"))))
     writer.lock(0)
     with ThreadPoolExecutor(1) as threads:
         header = threads.submit(log.header)

@@ -8,7 +8,9 @@ from snapguard._engine import outside, refusals
 from snapguard._journal.journal import Journal
 from snapguard._journal.journal_store import JournalStore
 from snapguard._journal.settings import working_directory
+from snapguard._journal.stored import StoredStep
 from snapguard._model.errors import DirtyStep, SnapguardError, StoreUnavailable
+from snapguard._model.executors import Outsider, Ticket
 from snapguard._model.owner import Owner
 from snapguard._tools.call import Call
 from snapguard._tools.policy import Policy, Rule, doubts, missed_secrets
@@ -45,7 +47,7 @@ def answer(
         return None
     journals = _journals(event, store)
     policy = Policy(journals.settings)
-    holder = outside.Holder(event.session_id, event.agent_id or "", agent)
+    outsider = Outsider(event.session_id, event.agent_id or "", agent)
     tool, output = None, dict[str, Any]()
     if isinstance(event, ToolEvent):
         if (options := policy.rule(event.tool_name).options) is None:
@@ -57,10 +59,10 @@ def answer(
         if isinstance(event, PreToolUse):
             output |= _warning(journal, policy.rule(event.tool_name), event)
         if isinstance(event, ToolEvent) and tool is not None:
-            ticket = outside.Ticket(event.tool_use_id, holder)
+            ticket = Ticket(event.tool_use_id, outsider)
             fields = _guard(journal, event, tool, ticket, asked_at)
         else:
-            fields = _brief(journal, holder)
+            fields = _brief(journal, outsider)
     finally:
         journal.log.close()
     if fields is not None:
@@ -71,9 +73,7 @@ def answer(
 def _warning(journal: Journal, rule: Rule, event: ToolEvent) -> dict[str, str]:
     """Claude Code shows a `systemMessage` to the user, who alone can correct the settings."""
     tool = event.tool_name
-    is_first = rule.listed and journal.read(
-        lambda state: all(step.began.tool != tool for step in state.steps.values())
-    )
+    is_first = rule.listed and journal.read(lambda state: not state.of_tool(tool))
     said = " ".join(doubts(rule, tool, event.tool_input, is_first=is_first))
     return {"systemMessage": clip(f"[snapguard] {said}", _MOST_SAID)} if said else {}
 
@@ -96,19 +96,19 @@ def _journals(event: HookEvent, store: str | None) -> JournalStore:
     )
 
 
-def _brief(journal: Journal, holder: outside.Holder) -> dict[str, str]:
+def _brief(journal: Journal, outsider: Outsider) -> dict[str, str]:
     from snapguard._views.briefing import briefing
 
     still_out = [
         f"\n- step {step.number} {quoted(step.tool, 60)}, arguments {one_line(step.shown_args())}"
-        for step in outside.take_over(journal, holder)[-_MOST_LISTED:]
+        for step in outside.take_over(journal, outsider)[-_MOST_LISTED:]
     ]
     rest = "".join([_STILL_OUT, *still_out]) if still_out else ""
     return {"additionalContext": briefing(journal, _MOST_SAID - len(rest)) + rest}
 
 
 def _guard(
-    journal: Journal, event: ToolEvent, tool: Tool, ticket: outside.Ticket, asked_at: float
+    journal: Journal, event: ToolEvent, tool: Tool, ticket: Ticket, asked_at: float
 ) -> dict[str, str] | None:
     missed = missed_secrets(tool.options, event.tool_input, journal.settings.nesting_limit)
     bound = Bound(event.tool_input, secrets=missed)
@@ -125,20 +125,21 @@ def _guard(
             "taken effect. Check before you try it again."
         }
     try:
-        reused = outside.begin(Call(journal, tool, bound), ticket, asked_at)
+        answer = outside.begin(Call(journal, tool, bound), ticket, asked_at)
     except SnapguardError as error:
         if messages.is_fatal(error):
             raise
         text = messages.refusal_text(error)
         dirty = error.step if isinstance(error, DirtyStep) else None
-        if dirty and outside.is_unreported(dirty) and not tool.options.warn_once:
+        is_unreported = isinstance(dirty, StoredStep) and dirty.progress.cause == "unreported"
+        if dirty and is_unreported and dirty.status == "dirty" and not tool.options.warn_once:
             settle = journal.command("resolve", dirty.number, flags="--not-applied")
             text += _IF_DECLINED.format(settle)
         return _denial(text)
-    if reused is None:
+    if answer is None or answer.reused is None:
         return None  # "allow" would skip the user's own permission prompt
-    result = one_line(reused.step.shown_result(), _MOST_SAID - 1300)
-    return _denial(f"{messages.reuse_notice(reused.step)} The result was: {result}")
+    result = one_line(answer.reused.shown_result(), _MOST_SAID - 1300)
+    return _denial(f"{messages.reuse_notice(answer.reused)} The result was: {result}")
 
 
 def _denial(reason: str) -> dict[str, str]:

@@ -5,8 +5,7 @@ from typing import Any
 
 from mcp import types
 
-from snapguard._engine import calls
-from snapguard._engine.outside import CutShort
+from snapguard._engine.endings import CutShort, Suspended, ToolError
 from snapguard._model.errors import SnapguardError
 from snapguard._model.step import Step
 from snapguard.integrations._mcp.link import Json, Reply
@@ -18,11 +17,11 @@ _NOTE = "snapguard"  # the property of structured content that holds a note
 # a tool that is under way cannot ask the client something. So neither is among these.
 _NEVER_STARTED = (types.METHOD_NOT_FOUND, types.UNSUPPORTED_PROTOCOL_VERSION)
 _NEEDS_THE_CLIENT = (types.URL_ELICITATION_REQUIRED, types.MISSING_REQUIRED_CLIENT_CAPABILITY)
+_SUSPENDED = (
+    "it asked for input, and may have done part of its work first; only the call that echoes its "
+    "requestState can go on"
+)
 _GAVE_UP = (types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT)
-
-
-class ToolError(Exception):
-    """A failure that the server reported."""
 
 
 class Rejected(Exception):
@@ -31,11 +30,6 @@ class Rejected(Exception):
 
 class InputRequired(Exception):
     """A pause that carries no state, so the server starts over when the client calls again."""
-
-
-class Suspended(calls.Suspended):
-    def __str__(self) -> str:
-        return f"{super().__str__()}; only the call that echoes its requestState can go on"
 
 
 def state_in(fields: Json) -> str | None:
@@ -60,7 +54,7 @@ def result_in(reply: Reply, *, resumed: bool = False, asked: bool = False) -> Js
     kind = reply.result.get("resultType", "complete")
     if kind == "input_required":
         if (state := state_in(reply.result)) is not None:
-            raise Suspended(state)
+            raise Suspended(_SUSPENDED, state)
         if resumed:
             raise CutShort("the server asked for more input, and gave no requestState to go on by")
         raise InputRequired("the server asked the client for input")

@@ -7,8 +7,7 @@ import weakref
 from collections.abc import Callable
 
 from snapguard._api import ambient
-from snapguard._api.entering import NamedRunBlock, RunBlock
-from snapguard._engine import context
+from snapguard._api.entering import NamedRunBlock, Nearby, RunBlock
 from snapguard._engine.opening import Terms
 from snapguard._engine.session import Session
 from snapguard._journal.journal_store import JournalStore
@@ -43,7 +42,7 @@ class ConversationBlock(NamedRunBlock):
         with _finding:
             self._share = _shares.setdefault((os.getpid(), journals.location, run_id), _Share())
 
-    def begin(self, near: list[context.Frame], given_up: threading.Event) -> tuple[Session, bool]:
+    def begin(self, near: Nearby, given_up: threading.Event) -> tuple[Session, bool]:
         share = self._share
         with share.lock:
             if share.session is None or not share.session.is_open:
@@ -86,7 +85,7 @@ def _has_calls(session: Session) -> bool:
 class AmbientBlock(RunBlock):
     """Joins the run that SNAPGUARD_RUN names."""
 
-    def begin(self, near: list[context.Frame], given_up: threading.Event) -> tuple[Session, bool]:
-        session = ambient.frame("The agent").session
+    def begin(self, near: Nearby, given_up: threading.Event) -> tuple[Session, bool]:
+        session = ambient.place("The agent").session
         session.add_user()
         return session, False

@@ -1,6 +1,5 @@
 """What every framework's integration does: find the run, guard a call, and word the answer."""
 
-import functools
 import math
 import os
 from collections.abc import Callable, Iterator
@@ -11,16 +10,15 @@ from snapguard._api.ambient import current_run
 from snapguard._api.entering import RunBlock, StoreLike, journals_of
 from snapguard._api.run import Run
 from snapguard._engine import context
-from snapguard._engine.bodies import Body, Ending
-from snapguard._engine.calls import perform
+from snapguard._engine.bodies import Body
 from snapguard._engine.drivers import ASYNCIO, BLOCKING, Driver, drive, on_loop
+from snapguard._engine.endings import Ending
 from snapguard._journal.journal import Journal
 from snapguard._journal.journal_store import JournalStore, check_run_id
 from snapguard._journal.settings import load_settings
 from snapguard._model.errors import NoActiveRun, SnapguardError, UsageError
 from snapguard._model.step import Step
 from snapguard._os import signals
-from snapguard._tools import frameworks
 from snapguard._tools.arguments import Argument
 from snapguard._tools.call import whole_number
 from snapguard._tools.policy import Policy, Rule
@@ -29,8 +27,6 @@ from snapguard.integrations._shared.briefer import History, next_briefing
 from snapguard.integrations._shared.conversation import AmbientBlock, ConversationBlock
 from snapguard.integrations._shared.invocation import STEPLESS, Invocation
 from snapguard.integrations._shared.model_tools import ModelTool, model_tools
-
-_MCP_CUT_SHORT = (-32000, -32001)  # the connection closed; the request timed out
 
 
 class Setup(TypedDict, total=False):
@@ -61,11 +57,9 @@ class ReportedError(Exception):
         self.result = result
 
 
-class CutShort(TimeoutError):
-    """Tells the guard that its cause is a timeout or a lost connection in a framework's wrapper."""
-
-
 class Guarding:
+    """Guards the tools of one agent, in whichever run each of its calls belongs to."""
+
     def __init__(self, setup: Setup, conversation: Callable[[Any], Any], how_to_name: str) -> None:
         """`conversation` finds the framework's id in the `source` that each method is given."""
         if unknown := setup.keys() - Setup.__annotations__.keys():
@@ -105,8 +99,8 @@ class Guarding:
         return check_run_id(str(found)), journals_of(self._store)
 
     def enter(self, source: Any) -> RunBlock | nullcontext[Run]:
-        if (frame := context.current()) is not None:
-            return nullcontext(frame.session.run)
+        if context.current() is not None:
+            return nullcontext(current_run())
         if _has_run():
             return AmbientBlock()
         return ConversationBlock(*self._named_run(source), self._wait)
@@ -195,18 +189,13 @@ class Guarding:
     async def _perform(self, call: Invocation, rule: Rule, body: Body, driver: Driver) -> Any:
         if rule.options is None:
             return await signals.aexposed(body) if driver.is_async else signals.exposed(body)
-        if rule.listed:
-            call.check_arguments()
-        else:
-            body = functools.partial(_await_plainly if driver.is_async else _run_plainly, body)
-        tool, bound = call.as_tool(rule.options, self._settings.nesting_limit)
-        return (await perform(_frame(), tool, bound, body, driver)).unwrap()
+        return (await call.perform(rule, body, driver)).unwrap()
 
     def _late_key(self, call: Invocation) -> tuple[Any, ...]:
-        frame, depth = _frame(), self._settings.nesting_limit
+        place, depth = context.here(), self._settings.nesting_limit
         arguments = Argument(call.values(depth), depth).revealed
-        identity = frame.session.journal.sealer.identify(arguments)
-        return call.namespace, call.name, frame.scope, identity
+        identity = place.session.journal.sealer.identify(arguments)
+        return call.namespace, call.name, place.scope, identity
 
 
 def function_of(tool: ModelTool) -> Callable[..., str]:
@@ -223,20 +212,13 @@ def _has_run() -> bool:
     return context.current() is not None or bool(os.environ.get("SNAPGUARD_RUN"))
 
 
-def _frame() -> context.Frame:
-    frame = context.current()
-    assert frame is not None
-    return frame
-
-
 @contextmanager
 def _passed_on() -> Iterator[None]:
     """An agent may be the tool of another, which would turn its failure into text."""
     try:
         yield
     except SnapguardError as error:
-        if observer := context.observer.get():
-            observer(error)
+        context.tell_observer(error)
         raise
 
 
@@ -254,9 +236,7 @@ def _late_answer(tool: str, key: tuple[Any, ...]) -> Ending | None:
 
 def _worded(ending: Ending, seen: list[Step | SnapguardError]) -> Ending:
     """`seen` also holds what happened to guarded calls inside this one, even if it was caught."""
-    result, error = ending
-    if isinstance(error, CutShort):
-        error = error.__cause__
+    result, error = ending.result, ending.error
     if isinstance(error, ReportedError):
         result, error = error.result, None
     for failure in (error, *seen):
@@ -271,40 +251,3 @@ def _worded(ending: Ending, seen: list[Step | SnapguardError]) -> Ending:
         for event in seen
     )
     return Ending(Reply(result, "\n".join(dict.fromkeys(notices))))
-
-
-def _run_plainly(body: Body) -> Any:
-    with _timeouts_unwrapped():
-        return body()
-
-
-async def _await_plainly(body: Body) -> Any:
-    with _timeouts_unwrapped():
-        return await body()
-
-
-@contextmanager
-def _timeouts_unwrapped() -> Iterator[None]:
-    """An unlisted tool's error is a finished call, unless it only wraps being cut short."""
-    try:
-        yield
-    except Exception as error:
-        if frameworks.is_pause(error) or isinstance(error, TimeoutError):
-            raise
-        if any(map(_is_cut_short, _causes(error))):
-            raise CutShort(str(error)) from error
-        raise
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    for _ in range(10):  # a chain can be a circle
-        if error is not None:
-            yield error
-            error = error.__cause__ or error.__context__
-
-
-def _is_cut_short(error: BaseException) -> bool:
-    names = " ".join(kind.__name__ for kind in type(error).__mro__)
-    if "mcperror" in names.lower().split():
-        return getattr(getattr(error, "error", error), "code", None) in _MCP_CUT_SHORT
-    return "Timeout" in names or "Cancel" in names

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Hashable
 from typing import Self
 
-from snapguard._engine.bodies import Ending
+from snapguard._engine.endings import Ending
 from snapguard._os.recent import Recent
 
 _lock = threading.Lock()
