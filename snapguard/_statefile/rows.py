@@ -233,7 +233,7 @@ def as_written(target: str, line: int) -> str:
     if REDACTED in target:
         raise redacted(line)
     if _CONTROL.search(target):
-        raise Unreadable("it holds a control character. Is this a text file?", line)
+        raise Unreadable("it holds a control character. Is this a text file, in UTF-8?", line)
     return target
 
 
