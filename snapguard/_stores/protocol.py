@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 
 from snapguard._model.errors import RunPruned
 from snapguard._model.owner import Owner
+from snapguard._values.scalars import odd_bytes, odd_text
 
 
 class Tip(NamedTuple):
@@ -20,7 +21,7 @@ class Tip(NamedTuple):
 
 
 class Row(NamedTuple):
-    """One sealed record. Positions count from 1 without gaps. `body` may be empty."""
+    """One sealed record. `seq` counts from 1 without gaps. `payload` may be empty."""
 
     seq: int
     tag: bytes
@@ -75,7 +76,7 @@ class RunLog(Protocol):
     def end(self) -> Tip: ...
 
     def heads(self, after: int, limit: int) -> Sequence[tuple[int, bytes, bytes]]:
-        """Position, tag and head of up to `limit` rows past position `after`, in order."""
+        """The seq, tag and head of up to `limit` rows past the seq `after`, in order."""
 
     def rows(self, first: int, last: int) -> Sequence[Row]:
         """The rows that exist from `first` to `last`, in order."""
@@ -148,13 +149,8 @@ class Backend(Protocol):
     def close(self) -> None: ...
 
 
-def id_bytes(run_id: str) -> bytes:
-    """A run id may be any text, NUL and lone surrogates included."""
-    return run_id.encode("utf-8", "surrogatepass")
-
-
-def id_text(stored: bytes) -> str:
-    return stored.decode("utf-8", "surrogatepass")
+# A run id may be any text, NUL and lone surrogates included.
+id_bytes, id_text = odd_bytes, odd_text
 
 
 def pruned(run_id: str) -> RunPruned:

@@ -7,7 +7,9 @@ from snapguard._journal.journal import Journal
 from snapguard._model.records import Value
 from snapguard._values import tree as t
 from snapguard._values.canonical import canonical
-from snapguard._values.encode import DEEPEST, Encoder, TooBig, TooDeep, is_own_tree
+from snapguard._values.classes import wraps_secret
+from snapguard._values.credentials import without_credentials
+from snapguard._values.encode import DEEPEST, Encoder, TooBig, TooDeep
 from snapguard._values.redact import REDACTED, holds_secret, redact_tree, secrets_of
 from snapguard._values.secrets import UNMISTAKABLE, Reach, Secrets
 from snapguard._values.show import one_line, shown
@@ -20,18 +22,26 @@ _PREVIEW = 200
 
 
 class Argument:
-    """`canonical` spells a nested pydantic secret by its type, and `revealed` by its value."""
+    """Freezes one value into the forms that identify a call and the form that is stored.
 
+    `canonical` spells a nested pydantic secret by its type, and `revealed` by its value. The
+    defaults below are those of a plain value.
+    """
+
+    lost: str | None = None  # why it cannot be given back as it was
+    opaque: str | None = None  # what in it has no stable value
+    is_secret = has_secret = False
+    secrets: Secrets | None = None  # whatever was left out of `safe`, or would have been
+    wrapped: Sequence[t.Tree] = ()  # what its nested pydantic secrets hold
     classes: Mapping[tuple[str, str], type] = {}  # of the objects in it
     reduced: Sequence[Any] = ()  # the values in it that are spelled as their base type
 
     def __init__(self, value: Any, depth: int, *, is_secret: bool = False) -> None:
-        self.lost: str | None = None
-        self.opaque: str | None = None
-        self.safe: t.Tree = None  # the tree without credentials
-        self.wrapped: list[t.Tree] = []  # what its nested pydantic secrets hold
-        self._secrets = Secrets()
-        if hasattr(type(value), "get_secret_value"):
+        if not is_secret and _is_plain(value):
+            self.tree = self.safe = value  # `safe` is the tree without credentials
+            self.canonical = self.revealed = self.without_secrets = t.pack(value)
+            return
+        if wraps_secret(value):
             value, is_secret = value.get_secret_value(), True
         try:
             try:
@@ -45,32 +55,24 @@ class Argument:
             self.lost = f"it holds {self.opaque}"
 
     def _freeze(self, value: Any, depth: int, is_secret: bool, too_deep: str | None = None) -> None:
-        encoder = None if is_own_tree(value) else _encoder(depth, too_deep)
-        self.tree = encoder.encode(value) if encoder else value
+        encoder = _encoder(depth, too_deep)
+        self.tree = encoder.encode(value)
         self.is_secret = is_secret and holds_secret(self.tree)
-        if self.is_secret:
-            self.safe, self._secrets = REDACTED, secrets_of(self.tree)
-        else:
-            self.safe = redact_tree(self.tree, found=self._secrets)
+        self.secrets = secrets_of(self.tree) if self.is_secret else self.secrets or Secrets()
+        self.safe = REDACTED if self.is_secret else redact_tree(self.tree, found=self.secrets)
         self.canonical = self.revealed = canonical(self.tree)
         is_clean = self.safe is self.tree or (not too_deep and self.safe == self.tree)
         self.without_secrets = self.canonical if is_clean else canonical(self.safe)
         self.has_secret = self.is_secret or self.without_secrets != self.canonical
-        if encoder is None:
-            return
         self.lost = encoder.inexact and f"it holds {encoder.inexact}"
         self.classes, self.reduced = encoder.classes, encoder.reduced
         if encoder.wrapped:
             encoder = _encoder(depth, too_deep, reveal=True)
             self.revealed = canonical(encoder.encode(value))
-            self._secrets += secrets_of(encoder.wrapped)
+            self.secrets += secrets_of(encoder.wrapped)
             self.wrapped = encoder.wrapped
             self.has_secret |= self.revealed != self.canonical
         self.opaque = encoder.opaque
-
-    def secrets(self) -> Secrets:
-        """Whatever was left out of `safe`, or would have been."""
-        return self._secrets
 
     def store(self, journal: Journal, echoes: "Echoes", blobs: dict[bytes, bytes]) -> Value:
         lost = "it is or holds a credential" if self.has_secret else self.lost
@@ -105,6 +107,13 @@ class Echoes:
             self.stored = secrets.reaching(Reach.STORED)
             self.shown = secrets.reaching(Reach.SHOWN, UNMISTAKABLE)
             self.shown += self.stored
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether it is its own tree and its own canonical form, and holds no credential."""
+    if type(value) is str:
+        return value.isascii() and without_credentials(value) is value
+    return value is None or (type(value) in (int, bool) and -(2**63) <= value < 2**64)
 
 
 def _encoder(depth: int, too_deep: str | None, *, reveal: bool = False) -> Encoder:
