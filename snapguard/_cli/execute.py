@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from snapguard._cli import supervise
-from snapguard._cli.common import store_option
+from snapguard._cli.common import run_argument, store_option
 from snapguard._cli.guarded_command import ExecOptions, GuardedCommand
 from snapguard._journal.journal_store import check_run_id
 from snapguard._model import errors
@@ -15,7 +15,7 @@ from snapguard._model.entries import LONGEST_SEQUENCE
 
 
 class _AfterDashes(click.Command):
-    """Without `--`, an option meant for the command could be taken for one of these."""
+    """Insists on `--` before the command, whose options could otherwise be taken for these."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         given = list(args)
@@ -41,7 +41,7 @@ def _finite(ctx: click.Context, param: click.Parameter, value: float | None) -> 
 
 
 @click.command("exec", cls=_AfterDashes)
-@click.argument("run_id", metavar="RUN")
+@run_argument
 @click.argument("argv", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- CMD...")
 @click.option("--name", callback=_not_blank, help="The tool's name. Default: the program's.")
 @click.option("--target", help="The target in the ledger that the command advances.")

@@ -12,9 +12,9 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from snapguard._journal import formats
 from snapguard._journal.seal import Unsealable, decrypt, encrypt, subkey
-from snapguard._journal.settings import decode_text
 from snapguard._model.errors import CorruptStore, KeyUnavailable
 from snapguard._os import files, locks
+from snapguard._os.reading import decode_text
 from snapguard._stores.protocol import Header, id_bytes
 
 log = logging.getLogger("snapguard")

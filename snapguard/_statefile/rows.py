@@ -31,7 +31,8 @@ TRUTHS |= dict.fromkeys(("false", "no", "n", "0"), False)
 POSITION_NAMES = ("position", "step", "stage")
 IDENTIFIER = re.compile(r"(?=\S*[\d.@_/-])\S+")
 _INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060"
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# U+0A00 is no character, but a line break that was read in the wrong byte order.
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u0a00]")
 STRING = r'"(?:[^"\\]|\\.)*+"'
 
 
@@ -232,7 +233,7 @@ def as_written(target: str, line: int) -> str:
     if REDACTED in target:
         raise redacted(line)
     if _CONTROL.search(target):
-        raise Unreadable("it holds a control character. Is this a text file?", line)
+        raise Unreadable("it holds a control character. Is this a text file, in UTF-8?", line)
     return target
 
 

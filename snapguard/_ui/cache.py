@@ -22,6 +22,8 @@ MOST_ITEMS = 400_000  # steps and targets, in all of them
 
 
 class OpenRun:
+    """A run's journal, kept folded between requests."""
+
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
         self.id = journal.run_id
@@ -30,9 +32,6 @@ class OpenRun:
     @property
     def weight(self) -> int:
         return self.journal.state.step_count + len(self.journal.state.ledger)
-
-    def catch_up(self) -> None:
-        self.journal.read(lambda state: self.journal.verify_latest())
 
     def version(self) -> str:
         """Changes when its pages would, which is every second while a step's bar grows."""
@@ -53,6 +52,8 @@ class OpenRun:
 
 
 class OpenRuns:
+    """Hands out runs that are up to date, and keeps the recent ones within a size."""
+
     def __init__(self, journals: JournalStore) -> None:
         self._journals = journals
         self._runs: dict[str, OpenRun] = {}  # the least recently used first
@@ -84,7 +85,7 @@ class OpenRuns:
                 run = fresh
             self._runs[run_id] = run
         try:
-            run.catch_up()
+            run.journal.read(lambda state: run.journal.verify_latest())
         except SnapguardError as error:
             run.journal.log.close()
             if run is fresh or not isinstance(error, CorruptStore):

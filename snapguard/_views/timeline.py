@@ -33,6 +33,8 @@ class EventRow(Struct, frozen=True, kw_only=True):
 
 
 class Timeline(Struct, frozen=True, kw_only=True):
+    """One page of a run's steps and events."""
+
     run: RunOverview
     total: int  # entries in the whole timeline
     offset: int  # of the first entry here
@@ -86,9 +88,8 @@ def _event_row(event: Event, is_first_entry: bool) -> EventRow:
             error = f": {redact_text(record.error)}" if record.error else ""
             return row("left", f"left the run, {record.ending}{error}")
         case r.Lost(maybe_alive=True):
-            return row(
-                "crashed", "crashed or cut off: its lease ran out, and it may still be alive"
-            )
+            text = "crashed or cut off: its lease ran out, and it may still be alive"
+            return row("crashed", text)
         case r.Lost():
             return row("crashed", "crashed: the process stopped without leaving the run")
         case r.Pinned():
@@ -113,9 +114,8 @@ def _event_row(event: Event, is_first_entry: bool) -> EventRow:
             return row("ledger", f"{verb} target {quoted(record.target)}{reason}")
         case r.Lapped():
             blocked = units.counted(len(record.blocked), "stale target")
-            return row(
-                "ledger", "ended a lap" + (f", blocking {blocked}" if record.blocked else "")
-            )
+            ending = f", blocking {blocked}" if record.blocked else ""
+            return row("ledger", f"ended a lap{ending}")
     assert isinstance(record, r.Held)
     return row("held", "put under hold" if record.held else "released from hold")
 

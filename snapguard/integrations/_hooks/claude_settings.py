@@ -13,6 +13,7 @@ from typing import Any
 
 from snapguard._model.errors import UsageError
 from snapguard._os import files, locks
+from snapguard._os.reading import decode_text
 from snapguard.integrations._hooks.claude_input import EVENTS, MATCHER
 
 _OURS = re.compile(r"""(^|[\s/'"])snapguard['"]?\s+hook(\s+--store[ =]('[^']*'|\S+))?\s*$""")
@@ -51,7 +52,8 @@ def _merge(event: str, groups: list[Any], store: str | None) -> None:
     ]
     if not ours:
         ours = [{"type": "command", "command": hook_command(store)}]
-        groups.append({"hooks": ours} if event == "SessionStart" else _matching(ours))
+        matcher = {} if event == "SessionStart" else {"matcher": MATCHER}
+        groups.append({**matcher, "hooks": ours})
     for entry in ours:
         # The interpreter may have moved. A command that the user wrote is theirs to keep.
         if store is not None:
@@ -59,10 +61,6 @@ def _merge(event: str, groups: list[Any], store: str | None) -> None:
         elif generated := _GENERATED.fullmatch(entry["command"]):
             entry["command"] = hook_command(None) + generated["rest"]
         entry["onFailure"] = "block"
-
-
-def _matching(entries: list[Any]) -> dict[str, Any]:
-    return {"matcher": MATCHER, "hooks": entries}
 
 
 def _refusal(path: Path, why: str) -> UsageError:
@@ -79,7 +77,7 @@ def _parse(path: Path, content: bytes) -> dict[str, Any]:
         return table
 
     try:
-        text = content.decode(json.detect_encoding(content))
+        text = decode_text(content)
         settings = json.loads(text if text.strip() else "{}", object_pairs_hook=without_repeats)
         json.dumps(settings, allow_nan=False)
     except (ValueError, RecursionError) as error:
