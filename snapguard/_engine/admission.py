@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -11,7 +11,7 @@ from snapguard._engine.executor import Executor
 from snapguard._journal.jobs import Draft
 from snapguard._journal.journal import Journal
 from snapguard._journal.snapshots import Capture
-from snapguard._journal.stored import result_of, stored_tree
+from snapguard._journal.stored import StoredStep, result_of, stored_tree
 from snapguard._model import records as r
 from snapguard._model.errors import AmbiguousCall, SnapguardError
 from snapguard._model.executors import Ticket
@@ -94,10 +94,18 @@ def add_intent(
     return began.number
 
 
-def recorded_result(
-    call: Call, step: StepState, executor: Executor, found: Mapping[int, Any]
-) -> tuple[Any, str | None]:
-    """A finished step's result, and what to warn of. `found` is what `reconcile` has just said."""
+class Recorded(NamedTuple):
+    """A finished step's result, which a call gets instead of running, and what to warn of."""
+
+    result: Any
+    step: StoredStep
+    note: str | None
+
+
+def reuse(
+    draft: Draft, call: Call, step: StepState, executor: Executor, found: Mapping[int, Any]
+) -> Recorded:
+    """Load a result, and draft its warning if any. `found` is what `reconcile` has just said."""
     ambiguous, note = _doubt(call, step, executor)
     if ambiguous is not None:
         raise ambiguous
@@ -110,7 +118,9 @@ def recorded_result(
         note = note or "arguments outside the key differ"
     elif earlier is not None and earlier.made_it and step.number not in found:
         note = note or "the first call was made in this process"
-    return result, note
+    if note is not None:
+        draft.add(r.Reused((step.number,), note))
+    return Recorded(result, StoredStep(call.journal, step), note)
 
 
 def refusal(call: Call, refuse: Refuse, executor: Executor) -> SnapguardError:

@@ -93,6 +93,8 @@ class Runner:
         if type(decision) is Start:
             add = admission.add_intent
             return add(draft, self.call, self.executor, decision.retry_of, memory(draft))
+        if type(decision) is Reuse:
+            return admission.reuse(draft, self.call, decision.step, self.executor, self._found)
         if (step := getattr(decision, "step", None)) is None:
             return decision
         if type(decision) is Refuse and decision.why == "dirty" and not step.stopped_a_call:
@@ -125,8 +127,9 @@ class Runner:
     async def _follow(self, decision: Any, driver: Driver) -> Ending | None:
         """Carry out a decision not to start. None means to decide again."""
         match decision:
-            case Reuse(step):
-                return await driver.offload(partial(self._reuse, step))
+            case admission.Recorded(result, stored, note):
+                self._note_reuse(stored.number, note)
+                return Ending(result, reused=stored)
             case Ask(step):
                 await self._ask(step, driver)
             case Wait(step) if other := self.executor.active.get(step.number):
@@ -138,23 +141,19 @@ class Runner:
                 raise await driver.offload(explain)
         return None
 
-    def _reuse(self, step: StepState) -> Ending:
+    def _note_reuse(self, step: int, note: str | None) -> None:
         call, executor = self.call, self.executor
-        result, note = admission.recorded_result(call, step, executor, self._found)
-        executor.callers.setdefault(step.number, callers.caller_of(call, made_it=False))
+        executor.callers.setdefault(step, callers.caller_of(call, made_it=False))
         if note is None:
-            executor.note_reuse(step.number)
-        else:
-            self.journal.transact(lambda draft: draft.add(r.Reused((step.number,), note)))
+            executor.note_reuse(step)
         log.log(
             logging.WARNING if note else logging.INFO,
             "%s was not run: it reused the result of step %d of run %r.%s",
             printable(call.tool.name),
-            step.number,
+            step,
             self.journal.run_id,
             f" Note that {note}.{refusals.how_to_repeat(call.request.target)}" if note else "",
         )
-        return Ending(result, reused=StoredStep(self.journal, step))
 
     async def _ask(self, step: StepState, driver: Driver) -> None:
         call, makers = self.call, self.executor.callers

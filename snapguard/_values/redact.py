@@ -102,6 +102,11 @@ def _named(name: str, value: Tree, known: Secrets | None, found: Secrets | None)
         return _redacted(value, known, found)
     if found is not None:
         found += secrets_of(value)
+        if "cookie" in name.lower():  # a server names the value alone, and most are no secret
+            for text in _leaves(value):
+                for part in re.findall(r'=\s*"?([^;"\s]+)', text):
+                    if len(part) >= UNMISTAKABLE:
+                        found.add(part, Reach.SHOWN)
     return REDACTED
 
 
