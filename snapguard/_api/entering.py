@@ -21,7 +21,7 @@ from snapguard._journal.journal_store import JournalStore, check_run_id
 from snapguard._model import errors
 from snapguard._model import records as r
 from snapguard._model.memory import Memory
-from snapguard._os import signals, threads
+from snapguard._os import fork, signals, threads
 from snapguard._replay import sessions
 from snapguard._tools import fence, frameworks
 from snapguard._tools.call import whole_number
@@ -40,8 +40,7 @@ StoreLike = str | os.PathLike[str] | Connection | JournalStore | None
 _StepOut = Callable[[BaseException | None], Callable[[], None]]
 _RELEASE_SECONDS = 2
 # Runs that belong to the whole process, by id: the one that SNAPGUARD_RUN names.
-process_wide: dict[str, Session] = {}
-os.register_at_fork(after_in_child=process_wide.clear)
+process_wide: dict[str, Session] = fork.per_process({})
 
 
 def journals_of(store: StoreLike) -> JournalStore:

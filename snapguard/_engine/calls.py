@@ -51,12 +51,8 @@ async def perform(
             ending = bodies.run_here(inside, body)
         else:
             ending = await bodies.run_in_thread(inside, body)
-        if (
-            tool.wraps_async
-            and not driver.is_async
-            and inspect.iscoroutine(result := ending.result)
-        ):
-            driver = await turn_async()
+        if tool.wraps_async and not driver.is_async and inspect.iscoroutine(ending.result):
+            driver, result = await turn_async(), ending.result
             ending = await bodies.run_async(inside, lambda: result, driver)
         if ending.error is not None:
             context.share_secrets(place, call.secrets)  # a long call's may have been forgotten

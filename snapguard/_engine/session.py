@@ -25,7 +25,7 @@ from snapguard._model.memory import Memory
 from snapguard._model.owner import Owner
 from snapguard._model.rules import ending
 from snapguard._model.rules.settling import never_started
-from snapguard._os import processes, threads
+from snapguard._os import fork, processes, threads
 from snapguard._os.clock import Deadline
 from snapguard._tools import callers
 from snapguard._tools.call import Call
@@ -35,8 +35,7 @@ from snapguard._values.optional_fields import Shapes
 log = logging.getLogger("snapguard")
 _TRIES_AT_EXIT = 6
 _STEPS_BETWEEN_DISK_CHECKS = 100
-open_sessions: "set[Session]" = set()
-os.register_at_fork(after_in_child=open_sessions.clear)
+open_sessions: "set[Session]" = fork.per_process(set())
 
 
 class Session(Executor):

@@ -43,9 +43,8 @@ class JournalStore:
         keys: Sequence[str] | None = None,
         settings: Settings | None = None,
     ) -> None:
-        if location is not None and not (
-            isinstance(location, (str, os.PathLike)) and str(location)
-        ):
+        is_a_name = isinstance(location, (str, os.PathLike)) and str(location)
+        if location is not None and not is_a_name:
             raise UsageError(
                 "A store is a folder, a postgresql:// URL, or the result of connect()."
             )

@@ -1,5 +1,6 @@
 """Which runs are being replayed. It is in the environment, so child processes know too."""
 
+import json
 import os
 import threading
 
@@ -15,8 +16,6 @@ _changing = threading.Lock()
 def specs() -> list[ReplaySpec]:
     if not (text := os.environ.get(VARIABLE)):
         return []
-    import json
-
     try:
         return msgspec.convert(json.loads(text), list[ReplaySpec])
     except ValueError:
@@ -24,8 +23,6 @@ def specs() -> list[ReplaySpec]:
 
 
 def encode(replays: list[ReplaySpec]) -> str:
-    import json
-
     return json.dumps([msgspec.structs.asdict(spec) for spec in replays])
 
 

@@ -1,7 +1,5 @@
 """Every error that snapguard raises."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -19,7 +17,7 @@ class SnapguardError(Exception):
 class _AboutStep(SnapguardError):
     """The base of the errors that carry the step that they are about."""
 
-    def __init__(self, message: str = "", step: Step | None = None) -> None:
+    def __init__(self, message: str = "", step: "Step | None" = None) -> None:
         super().__init__(message)
         self.step = step
 

@@ -1,7 +1,6 @@
 """The fold: what each record does to a run's state."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import assert_never
 
 from snapguard._model import records as r
 from snapguard._model.executors import read_ticket
@@ -10,6 +9,11 @@ from snapguard._model.step import Status
 from snapguard._model.step_state import StepState
 
 _OWNER_LOST = "the process stopped during the call"
+_NO_ACTIVITY = {r.Held, r.Lost, r.Upgraded}
+_TIMELINE = {
+    *(r.Entered, r.Left, r.Lost, r.Pinned, r.Restored),
+    *(r.Settled, r.Reused, r.Marked, r.Lapped, r.Held),
+}
 
 
 class Fold(RunState):
@@ -17,15 +21,67 @@ class Fold(RunState):
 
     def apply(self, seq: int, head: r.Head) -> None:
         """Raises `KeyError` for a record that refers to something that is not there."""
+        record, at = head.record, head.at
         for digest in head.blobs:
             self._history.blobs[digest] = seq
-        self.updated_at = head.at
-        kind = type(head.record)
-        if kind not in _NO_ACTIVITY:
-            self.active_at = head.at
-        _HANDLERS[kind](self, head.record, seq, head.at)
-        if kind in _TIMELINE and getattr(head.record, "note", True):
-            self._history.events.append(Event(seq, head.at, head.record))
+        self.updated_at = at
+        if type(record) not in _NO_ACTIVITY:
+            self.active_at = at
+        match record:
+            case r.Began():
+                self._began(record, seq, at)
+            case r.Ended():
+                self._ended(record, seq, at)
+            case r.Settled():
+                self._settled(record, seq, at)
+            case r.Hinted(number, provisional):
+                step = self.step(number)
+                step.hint_record, step.hint_is_final = seq, not provisional
+            case r.StoppedACall(number):
+                self.step(number).stopped_a_call = True
+                self.ledger.follow(self.step(number), at)
+            case r.Reused(numbers):
+                for number in numbers:
+                    self.step(number).reused += 1
+            case r.Saved(memory):
+                self.memory, self.memory_tool = memory, None
+            case r.Restored(number):
+                began = self.step(number).began if number else None
+                self.memory, self.memory_tool = (
+                    (began.memory, began.tool) if began else (None, None)
+                )
+                self.emptied = True
+            case r.Entered(owner):
+                self.owner = owner
+                self.times_entered += 1
+            case r.Left(ending):
+                self._drop_owner(False, at)
+                self.ending = "paused" if ending == "completed" and self.has_open_work else ending
+            case r.Lost(maybe_alive):
+                self.crashes += 1
+                self._drop_owner(maybe_alive, at)
+            case r.Pinned(proposed=True):
+                self.proposed = record
+            case r.Pinned():
+                self.pinned, self.proposed = record, None
+            case r.Added(entries):
+                self.ledger.add(entries, at)
+            case r.Marked():
+                self.ledger.mark(record, at)
+            case r.Lapped():
+                self.ledger.lap(record, at)
+            case r.AttemptsLimited(max_attempts):
+                self.ledger.max_attempts = max_attempts
+            case r.Held(held):
+                self.held = held
+            case r.Created():
+                self.created_at = at
+            case r.Upgraded(format):
+                self.format = format
+            case _:
+                assert_never(record)
+        if type(record) in _TIMELINE and getattr(record, "note", True):
+            self._history.events.append(Event(seq, at, record))
 
     def forget_assumed_loss(self) -> None:
         """A `Lost` that was applied before it was written is about to be applied again."""
@@ -152,15 +208,6 @@ class Fold(RunState):
                 if not steps:
                     del self._live.by_identity[digest]
 
-    def _lost(self, record: r.Lost, seq: int, at: float) -> None:
-        self.crashes += 1
-        self._drop_owner(record.maybe_alive, at)
-
-    def _left(self, record: r.Left, seq: int, at: float) -> None:
-        self._drop_owner(False, at)
-        is_unfinished = record.ending == "completed" and self.has_open_work
-        self.ending = "paused" if is_unfinished else record.ending
-
     def _drop_owner(self, maybe_alive: bool, at: float) -> None:
         if self.owner is not None:
             self.owner, self.ending = None, "interrupted"
@@ -171,75 +218,3 @@ class Fold(RunState):
                 step.failed, step.error, step.settled_by, status = True, _OWNER_LOST, None, "dirty"
                 self._list(step)
             self._set_status(step, status, at)
-
-    def _created(self, record: r.Created, seq: int, at: float) -> None:
-        self.created_at = at
-
-    def _upgraded(self, record: r.Upgraded, seq: int, at: float) -> None:
-        self.format = record.format
-
-    def _entered(self, record: r.Entered, seq: int, at: float) -> None:
-        self.owner = record.owner
-        self.times_entered += 1
-
-    def _pinned(self, record: r.Pinned, seq: int, at: float) -> None:
-        if record.proposed:
-            self.proposed = record
-        else:
-            self.pinned, self.proposed = record, None
-
-    def _saved(self, record: r.Saved, seq: int, at: float) -> None:
-        self.memory, self.memory_tool = record.memory, None
-
-    def _restored(self, record: r.Restored, seq: int, at: float) -> None:
-        began = self.step(record.step).began if record.step else None
-        self.memory = began.memory if began else None
-        self.memory_tool = began.tool if began else None
-        self.emptied = True
-
-    def _hinted(self, record: r.Hinted, seq: int, at: float) -> None:
-        step = self.step(record.step)
-        step.hint_record, step.hint_is_final = seq, not record.provisional
-
-    def _stopped_a_call(self, record: r.StoppedACall, seq: int, at: float) -> None:
-        step = self.step(record.step)
-        step.stopped_a_call = True
-        self.ledger.follow(step, at)
-
-    def _reused(self, record: r.Reused, seq: int, at: float) -> None:
-        for number in record.steps:
-            self.step(number).reused += 1
-
-    def _limited(self, record: r.AttemptsLimited, seq: int, at: float) -> None:
-        self.ledger.max_attempts = record.max_attempts
-
-    def _held(self, record: r.Held, seq: int, at: float) -> None:
-        self.held = record.held
-
-
-_HANDLERS: dict[type, Callable[[Fold, Any, int, float], None]] = {
-    r.Created: Fold._created,
-    r.Upgraded: Fold._upgraded,
-    r.Entered: Fold._entered,
-    r.Left: Fold._left,
-    r.Lost: Fold._lost,
-    r.Pinned: Fold._pinned,
-    r.Saved: Fold._saved,
-    r.Restored: Fold._restored,
-    r.Began: Fold._began,
-    r.Ended: Fold._ended,
-    r.Settled: Fold._settled,
-    r.Hinted: Fold._hinted,
-    r.StoppedACall: Fold._stopped_a_call,
-    r.Reused: Fold._reused,
-    r.Added: lambda state, record, seq, at: state.ledger.add(record.entries, at),
-    r.Marked: lambda state, record, seq, at: state.ledger.mark(record, at),
-    r.Lapped: lambda state, record, seq, at: state.ledger.lap(record, at),
-    r.AttemptsLimited: Fold._limited,
-    r.Held: Fold._held,
-}
-_NO_ACTIVITY = {r.Held, r.Lost, r.Upgraded}
-_TIMELINE = {
-    *(r.Entered, r.Left, r.Lost, r.Pinned, r.Restored),
-    *(r.Settled, r.Reused, r.Marked, r.Lapped, r.Held),
-}

@@ -79,10 +79,8 @@ class TargetState(Struct, eq=False, gc=False):
         elif stopping:
             self.bucket, self.reason = "blocked", f"step {stopping[0].number} is dirty"
         elif failures and self.attempts >= self.max_attempts:
-            self.bucket, self.reason = (
-                "blocked",
-                f"failed {self.attempts} time" + "s" * (self.attempts != 1),
-            )
+            self.bucket = "blocked"
+            self.reason = f"failed {self.attempts} time" + "s" * (self.attempts != 1)
         elif self.attempts or (as_given and given.bucket == "tried"):
             self.bucket = "tried"
         else:

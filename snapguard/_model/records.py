@@ -98,9 +98,8 @@ class Ended(_Stored, tag=9):
         return "unreported" if self.error == _UNREPORTED else self.cause
 
     def in_format_1(self) -> "Ended":
-        return (
-            replace(self, cause="error", error=_UNREPORTED) if self.cause == "unreported" else self
-        )
+        is_unnamed = self.cause == "unreported"
+        return replace(self, cause="error", error=_UNREPORTED) if is_unnamed else self
 
 
 class Settled(_Stored, tag=10):

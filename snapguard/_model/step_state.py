@@ -1,7 +1,5 @@
 """What the journal says about one step."""
 
-from __future__ import annotations
-
 from msgspec import Struct
 
 from snapguard._model.executors import ExecutorId, Ticket

@@ -1,5 +1,6 @@
 """Threads for store I/O. The event loop's own executor may be full of tools that wait for it."""
 
+import functools
 import os
 import threading
 from collections.abc import Callable
@@ -8,19 +9,21 @@ from typing import TypeVar
 
 T = TypeVar("T")
 _THREADS = 64
-_pool: Executor | None = None
-_making = threading.Lock()
+
+
+@functools.cache
+def _pool() -> Executor:
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(_THREADS, "snapguard-io")
+
+
+os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 def submit(work: Callable[[], T]) -> "Future[T]":
-    global _pool
     try:
-        if _pool is None:
-            from concurrent.futures import ThreadPoolExecutor
-
-            with _making:
-                _pool = _pool or ThreadPoolExecutor(_THREADS, "snapguard-io")
-        return _pool.submit(work)
+        return _pool().submit(work)
     except RuntimeError:  # pools stop with the main thread, though other threads go on
         return in_thread(work, "snapguard-io")
 
@@ -42,17 +45,8 @@ def promise() -> "Future[T]":
     return future
 
 
-def _run(work: Callable[[], T], future: "Future[T]") -> "Future[T]":
+def _run(work: Callable[[], T], future: "Future[T]") -> None:
     try:
         future.set_result(work())
     except BaseException as error:
         future.set_exception(error)
-    return future
-
-
-def _forget_pool() -> None:
-    global _pool, _making
-    _pool, _making = None, threading.Lock()
-
-
-os.register_at_fork(after_in_child=_forget_pool)

@@ -16,22 +16,13 @@ from snapguard._model.rules import replay as rules
 from snapguard._model.rules.replay import ReplaySpec
 from snapguard._model.state import RunState
 from snapguard._os import processes
+from snapguard._os.fork import per_process
 from snapguard._replay import divergence
 from snapguard._stores.memory import MemoryLog
 
-opened: list[tuple[ReplaySpec, Session]] = []
-_inherited: list[Session] = []  # opened because a parent process said so, and never left
-_lock = threading.RLock()
-
-
-def _forget() -> None:
-    global _lock
-    _lock = threading.RLock()
-    opened.clear()
-    _inherited.clear()
-
-
-os.register_at_fork(after_in_child=_forget)
+opened: list[tuple[ReplaySpec, Session]] = per_process([])
+_inherited: list[Session] = per_process([])  # opened because a parent said so, and never left
+_lock = per_process(threading.RLock())
 
 
 def original_of(spec: ReplaySpec, journals: JournalStore | None = None) -> Journal:

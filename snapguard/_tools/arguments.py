@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from snapguard._journal.journal import Journal
-from snapguard._model.records import Value
+from snapguard._model.records import HOLDS_A_CREDENTIAL, IS_A_CREDENTIAL, Value
 from snapguard._values import tree as t
 from snapguard._values.canonical import canonical
 from snapguard._values.classes import wraps_secret
@@ -75,7 +75,7 @@ class Argument:
         self.opaque = encoder.opaque
 
     def store(self, journal: Journal, echoes: "Echoes", blobs: dict[bytes, bytes]) -> Value:
-        lost = "it is or holds a credential" if self.has_secret else self.lost
+        lost = IS_A_CREDENTIAL if self.has_secret else self.lost
         stored, limit = t.pack(self.safe), journal.settings.argument_limit
         if len(stored) > limit:
             # Room for a credential that starts inside the preview, with every character escaped.
@@ -94,7 +94,7 @@ class Argument:
         if cleaned == stored:
             return place(journal, stored, blobs, lost=lost)
         if is_echo or self.has_secret or t.pack(redact_tree(self.safe, echoes.stored)) != stored:
-            return place(journal, cleaned, blobs, lost="it holds a credential")
+            return place(journal, cleaned, blobs, lost=HOLDS_A_CREDENTIAL)
         return place(journal, stored, blobs, lost=lost, shown=cleaned)
 
 

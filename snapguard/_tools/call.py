@@ -69,8 +69,7 @@ def _warn_of_factory(tool: str, field: str) -> None:
 
 
 class Call:
-    """One call of a tool, frozen before its body can change anything: what the rules are asked,
-    and what its intent stores."""
+    """One call, frozen before its body can change anything: its request and its intent."""
 
     def __init__(
         self,
@@ -209,11 +208,9 @@ class Call:
         self.request, self.keys = replace(self.request, identity=identity), (*self.keys, *identity)
 
     def _place(self, target: str, position: str | int | None) -> tuple[str, int]:
-        given = (
-            self.tool.lookup(self.bound, position, "position")
-            if isinstance(position, str)
-            else position
-        )
+        given: Any = position
+        if isinstance(position, str):
+            given = self.tool.lookup(self.bound, position, "position")
         number = 1 if position is None else whole_number(given, "A position", 1)
         return target_text(self.tool.lookup(self.bound, target, "target")), number
 
@@ -246,7 +243,7 @@ class Call:
         for name in kept:
             argument = self.arguments[name]
             if argument.has_secret or name in self._defaults:
-                digest = self.journal.sealer.identify(argument.revealed)[:SHORT_DIGEST]
+                digest = self.short_digest(argument.revealed)
                 outside[name] = (_CREDENTIAL if argument.has_secret else _DEFAULT) + digest
             if not argument.is_secret and name not in self._defaults:
                 self.identifying[name] = self._stable(name, argument)
@@ -332,8 +329,7 @@ class Call:
             if name in self.arguments and name in earlier:
                 # 1.0 recorded `canonical` for an argument that holds a pydantic secret.
                 forms = {self.arguments[name].revealed, self.arguments[name].canonical}
-                now = [self.journal.sealer.identify(form)[:SHORT_DIGEST] for form in forms]
-                differs = earlier[name][1:] not in now
+                differs = earlier[name][1:] not in map(self.short_digest, forms)
             else:
                 differs = (mine.get(name) or earlier[name]).startswith(_CREDENTIAL)
             if differs and not tool.names(tool.options.ignore, name):

@@ -12,14 +12,17 @@ from typing import Any
 from msgspec import Struct
 
 from snapguard._journal.journal import Journal
+from snapguard._os.fork import per_process
 from snapguard._os.recent import Recent
 from snapguard._tools import traits
 from snapguard._tools.call import Call
 from snapguard._tools.tool import Tool
 
-_RUNS_REMEMBERED = 64
+_runs: Recent[bytes, dict[int, "Caller"]] = per_process(Recent(64))
+_lock = per_process(threading.Lock())
 _BY_VALUE = (str, bytes, int, float, bool, type(None), tuple, frozenset, os.PathLike)
 _Remembered = dict[str, Callable[[], Any]]
+_NOTHING: _Remembered = {}  # shared, as there is a caller for each step
 
 
 class Caller(Struct, frozen=True):
@@ -70,9 +73,6 @@ def is_rival(maker: Caller | None, call: Call) -> bool:
     return _differ(maker.captured, _closure_of(call.tool))
 
 
-_NOTHING: _Remembered = {}
-
-
 def _closure_of(tool: Tool) -> _Remembered:
     """Its calls share one for as long as the closure holds the same objects."""
     now, last = _captured(tool.function), tool.last_closure
@@ -110,22 +110,9 @@ def _same(one: Any, other: Any) -> bool:
     return False
 
 
-_runs: Recent[bytes, dict[int, Caller]] = Recent(_RUNS_REMEMBERED)
-_lock = threading.Lock()
-
-
 def callers(journal: Journal) -> dict[int, Caller]:
     """By step number. It outlasts the entry, for the most recent runs."""
     run = journal.sealer.digest(b"")
     with _lock:
         found = _runs[run] = _runs.get(run, {})
     return found
-
-
-def _forget() -> None:
-    global _lock
-    _lock = threading.Lock()
-    _runs.clear()
-
-
-os.register_at_fork(after_in_child=_forget)

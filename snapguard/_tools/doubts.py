@@ -131,12 +131,10 @@ def _is_another_module(tool: Tool, old: Home) -> bool:
     """A tool that was moved, or whose script is now imported, has left no namesake behind."""
     new = tool.home
     assert new is not None
-    if "__main__" not in (old.module, new.module):
-        is_same = old.module == new.module
-    else:
-        is_same = bool(tool.options.name) or os.path.basename(old.path) == os.path.basename(
-            new.path
-        )
+    is_same = old.module == new.module
+    if "__main__" in (old.module, new.module):
+        has_one_name = os.path.basename(old.path) == os.path.basename(new.path)
+        is_same = has_one_name or bool(tool.options.name)
     if is_same or os.path.realpath(old.path) == os.path.realpath(new.path):
         return False
     return any(code.co_qualname == old.function for code in traits.functions_in(old.path))

@@ -62,10 +62,8 @@ def mismatch(journal: Journal, current: Pinned, new: Pinned) -> PinMismatch | No
         for name, value in new.pins.items()
         if current.pins and meaning(current.pins.get(name)) != meaning(value)
     ]
-    if (
-        None not in (current.allow_paths, new.allow_paths)
-        and current.allow_paths != new.allow_paths
-    ):
+    fences = {current.allow_paths, new.allow_paths}
+    if len(fences) > 1 and None not in fences:
         was, now = one_line(shown_paths(current)), one_line(shown_paths(new))
         changes.append(f"allow_paths was {was} and is now {now}")
     if not changes:

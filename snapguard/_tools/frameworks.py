@@ -54,8 +54,7 @@ def _is_injected_class(cls: type) -> bool:
 
 
 def _mentions(annotation: Any, known: dict[str, set[str]]) -> bool:
-    origin = typing.get_origin(annotation)
-    cls = origin or annotation
+    cls = typing.get_origin(annotation) or annotation
     if _is_one_of(cls if isinstance(cls, type) else type(cls), known):
         return True
     return any(_mentions(part, known) for part in typing.get_args(annotation))

@@ -198,14 +198,9 @@ class Tool:
             values = bound.values
             if positional or any(p.name not in values and p.default is _P.empty for p in named):
                 return self._as_called(key, bound)
-            chosen = {p.name for p in named}
-            return key(
-                **{
-                    k: v
-                    for k, v in values.items()
-                    if k in chosen or (takes_rest and k != self.receiver)
-                }
-            )
+            rest = values.keys() - {self.receiver} if takes_rest else ()
+            chosen = {*rest, *(p.name for p in named)}
+            return key(**{name: value for name, value in values.items() if name in chosen})
 
         return call
 

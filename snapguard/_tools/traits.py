@@ -166,15 +166,14 @@ def _beyond_base(value: Any) -> Any:
 
 def fingerprint(code: CodeType) -> bytes:
     """What a function does, wherever in its file it stands."""
-    constants = [
-        fingerprint(c)
-        if type(c) is CodeType
-        else sorted(map(repr, c))
-        if type(c) is frozenset
-        else c
-        for c in code.co_consts
-    ]
+    constants = list(map(_constant, code.co_consts))
     return code.co_code + ascii((constants, code.co_names, code.co_freevars)).encode()
+
+
+def _constant(value: Any) -> Any:
+    if type(value) is CodeType:
+        return fingerprint(value)
+    return sorted(map(repr, value)) if type(value) is frozenset else value
 
 
 def functions_in(path: str | bytes) -> list[CodeType]:
