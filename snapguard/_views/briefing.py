@@ -44,12 +44,6 @@ class _Section:
         self.shown: list[str] = []  # grows as room is found
         self.shortened = 0
 
-    def left_out(self) -> str | None:
-        missing = self.total - len(self.shown)
-        if missing <= 0:
-            return None
-        return self.title.lower() + (f" ({missing} more)" if self.shown else "")
-
 
 class _Briefing:
     """Fits sections into a number of characters, and says what was left out."""
@@ -76,7 +70,11 @@ class _Briefing:
         self._size = len(self._title)
 
     def _footer(self) -> str:
-        missing = [text for section in self._sections if (text := section.left_out())]
+        missing = [
+            section.title.lower() + (f" ({more} more)" if section.shown else "")
+            for section in self._sections
+            if (more := section.total - len(section.shown)) > 0
+        ]
         if self._earlier:
             missing.append("earlier steps")
         if any(section.shortened for section in self._sections):
@@ -121,14 +119,13 @@ class _Briefing:
         needed = [section for section in self._sections if section.rank != _USEFUL]
         complete = all(self._add_lines(section, 1) for section in needed)
         complete = complete and all(self._add_lines(section, section.share) for section in needed)
-        for section in self._sections:
-            if section.rank == _URGENT and section.shown:
-                self._add_details(section)
-                self._add_lines(section)
-                self._add_details(section)
+        self._expand(section for section in self._sections if section.rank == _URGENT)
         if complete:
             all(self._add_lines(section, section.share) for section in self._sections)
-        for section in self._sections:
+        self._expand(self._sections)
+
+    def _expand(self, sections: Iterable[_Section]) -> None:
+        for section in sections:
             if section.shown:
                 self._add_details(section)
                 self._add_lines(section)

@@ -27,8 +27,7 @@ def memory_schema(cls: type[Memory]) -> Schema:
 
     def describe_custom(kind: Any) -> Schema:
         if isinstance(kind, type) and is_pydantic(kind):
-            model: Any = kind
-            schema: Schema = model.model_json_schema()
+            schema: Schema = typing.cast(Any, kind).model_json_schema()
             borrowed.update(schema.pop("$defs", {}))
             return schema
         return _named(kind)
@@ -53,9 +52,8 @@ def memory_schema(cls: type[Memory]) -> Schema:
     properties = {}
     for name, alternatives in fields.items():
         found = [next(described) for _ in alternatives]
-        properties[name] = (found[0] if len(found) == 1 else {"anyOf": found}) | defaults.get(
-            name, {}
-        )
+        schema = found[0] if len(found) == 1 else {"anyOf": found}
+        properties[name] = schema | defaults.get(name, {})
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "$defs": _steady(borrowed | definitions),
@@ -88,9 +86,8 @@ def _named(annotation: Any) -> Schema:
 def _defaults(cls: type[Memory]) -> dict[str, Schema]:
     """For each optional field. A factory is not called: it may give a new value every time."""
     found: dict[str, Schema] = {}
-    for name, default in zip(
-        reversed(cls.__struct_fields__), reversed(cls.__struct_defaults__), strict=False
-    ):
+    names, defaults = reversed(cls.__struct_fields__), reversed(cls.__struct_defaults__)
+    for name, default in zip(names, defaults, strict=False):
         if type(default).__module__ == "msgspec._core" and hasattr(default, "factory"):
             empty = default.factory in _EMPTY_FACTORIES
             found[name] = {"default": shown_value(default.factory())} if empty else {}

@@ -97,8 +97,7 @@ def changed(journal: Journal, changes: Changes) -> Changed:
     def look(state: RunState) -> tuple[list[StoredStep], Changed]:
         steps = list(filter(None, map(state.find, sorted(changes.steps, reverse=True))))
         names = [*filter(None, (step.began.target for step in steps)), *changes.targets]
-        known = state.ledger
-        targets = [known[name] for name in dict.fromkeys(names) if name in known]
+        targets = [state.ledger[name] for name in dict.fromkeys(names) if name in state.ledger]
         targets.sort(key=lambda target: target.bucket != "blocked")
         dirty = [step for step in steps if step.status == "dirty"]
         others = [step for step in steps if step.status != "dirty"]
@@ -126,8 +125,7 @@ def situation(journal: Journal, scale: int) -> Situation:
         recent = list(islice(state.steps(newest_first=True), most(_RECENT_STEPS)))
         done = [s for s in recent if s.status == "done" and s.merged_into is None]
         failed = [s for s in recent if s.failed and s.error and s.status == "not_applied"]
-        dirty = sorted(islice(state.dirty(), most(_DIRTY)), key=lambda step: step.number)
-        chosen = (dirty, done[: most(_FINISHED)], failed[: most(_ERRORS)])
+        chosen = (state.dirty()[: most(_DIRTY)], done[: most(_FINISHED)], failed[: most(_ERRORS)])
         pending = [_target(t) for t in islice(ledger.pending(), most(_NEXT) + 1)]
         waiting = ledger.counts["open"] + ledger.counts["tried"]
         facts = {

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 import msgspec
@@ -139,7 +139,7 @@ def _snapshot_sizer(journal: Journal) -> Callable[[bytes | None], int]:
 
 
 def _p50_p95_max(values: Iterable[N]) -> tuple[N | None, N | None, N | None]:
-    ordered: Sequence[N] = sorted(values)
+    ordered = sorted(values)
     if not ordered:
         return None, None, None
     p50, p95 = (ordered[math.ceil(len(ordered) * percent / 100) - 1] for percent in (50, 95))

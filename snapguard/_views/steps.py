@@ -1,5 +1,6 @@
 """One step as redacted data: its line in a timeline, and everything stored about it."""
 
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, Literal
 
@@ -62,6 +63,7 @@ class StepDetail(Struct, frozen=True, kw_only=True):
 def step_row(journal: Journal, state: RunState, progress: StepState) -> StepRow:
     """Call it while the state holds still."""
     step = StoredStep(journal, progress)
+    verdicts = ("--applied", "--not-applied") if step.status == "dirty" else ()
     return StepRow(
         number=step.number,
         tool=redact_text(step.tool),
@@ -83,8 +85,8 @@ def step_row(journal: Journal, state: RunState, progress: StepState) -> StepRow:
         preview=_preview(step.shown_args()),
         error=_redacted(progress.error),
         compensation=_redacted(step.compensation),
-        notes=_notes(step),
-        commands=_commands(journal, progress),
+        notes=list(_notes(step)),
+        commands=[journal.command("resolve", step.number, flags=flag) for flag in verdicts],
     )
 
 
@@ -129,32 +131,23 @@ def _depth(state: RunState, step: StepState) -> int:
     return depth
 
 
-def _notes(step: StoredStep) -> list[str]:
+def _notes(step: StoredStep) -> Iterator[str]:
     progress, began = step.progress, step.progress.began
-    notes = []
     if step.over_budget:
-        notes.append(f"over budget ({units.duration(step.budget)})")
+        yield f"over budget ({units.duration(step.budget)})"
     if step.timed_out:
-        notes.append("timed out")
+        yield "timed out"
     if progress.lingering:
-        notes.append("its body is still running")
+        yield "its body is still running"
     if progress.maybe_alive and step.status == "dirty":
-        notes.append("its process may still be running")
+        yield "its process may still be running"
     if began.retry_of is not None:
-        notes.append(f"attempt {step.attempt}, after step {began.retry_of}")
+        yield f"attempt {step.attempt}, after step {began.retry_of}"
     if progress.merged_into is not None:
-        notes.append(f"one effect with step {progress.merged_into}")
+        yield f"one effect with step {progress.merged_into}"
     if began.undoes:
-        notes.append(f"undoes step {began.undoes[0]}")
+        yield f"undoes step {began.undoes[0]}"
     if progress.settled_by:
-        notes.append(f"settled by {progress.settled_by}")
+        yield f"settled by {progress.settled_by}"
     if progress.reused:
-        notes.append(f"reused {units.counted(progress.reused, 'time')}")
-    return notes
-
-
-def _commands(journal: Journal, step: StepState) -> list[str]:
-    if step.status != "dirty":
-        return []
-    flags = ("--applied", "--not-applied")
-    return [journal.command("resolve", step.number, flags=flag) for flag in flags]
+        yield f"reused {units.counted(progress.reused, 'time')}"

@@ -128,12 +128,9 @@ def timeline_text(journal: Journal, *, last: int | None = None) -> str:
 def timeline_lines(page: Timeline, paint: Paint = lambda text, meaning: text) -> Iterator[str]:
     """Hints and commands are never cut or wrapped, so that they can be pasted."""
     run = page.run
-    standing = [run.progress, *filter(None, [run.owner and f"owned by {run.owner}"])]
-    standing += ["under hold"] if run.held else []
-    yield (
-        f"Run {paint(printable(run.id), 'title')}: {paint(run.status, run.status)}, "
-        + printable(", ".join(standing))
-    )
+    owned = f", owned by {run.owner}" if run.owner else ""
+    standing = printable(run.progress + owned + (", under hold" if run.held else ""))
+    yield f"Run {paint(printable(run.id), 'title')}: {paint(run.status, run.status)}, {standing}"
     yield printable(f"Stored in {run.where} ({units.size(run.size)})")
     yield ""
     yield from _table(page, paint)
