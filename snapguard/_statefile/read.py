@@ -38,8 +38,7 @@ def read(content: bytes, choices: Choices, suffix: str = "") -> Reading:
 
 
 def _has_too_many_lines(text: str) -> bool:
-    most = MOST_TARGETS_AT_ONCE + 100  # headings, too
-    return text.count("\n") > most
+    return text.count("\n") > MOST_TARGETS_AT_ONCE + 100  # headings, too
 
 
 def _decoded(content: bytes) -> str:

@@ -103,22 +103,17 @@ class _Columns:
             for name in ("length", "attempts", "last error", "reason")
         ]
         is_told = choices.status_column is not None or {self.status, self.passes} != {None}
-        self._unread_statuses = [
-            at
-            for at, name in enumerate(self._names)
-            if name in _STATUS_LIKE and not is_told and at not in (self.target, self.position)
-        ]
-        self._unread_positions = [
-            at
-            for at, name in enumerate(self._names)
-            if self.position is None
-            and not set(name.split()).isdisjoint(rows.POSITION_NAMES)
-            and at not in (self.target, self.status)
-            and not self.is_export
-        ]
-        read = (self.target, self.position, self.status)
+        self._unread_statuses: list[int] = []
+        self._unread_positions: list[int] = []
+        lacks_position = self.position is None and not self.is_export
         for at, name in enumerate(self._names):
-            if name in _PROGRESS | _YES_OR_NO and at not in read:
+            if at in (self.target, self.position, self.status):
+                continue
+            if name in _STATUS_LIKE and not is_told:
+                self._unread_statuses.append(at)
+            if lacks_position and not set(name.split()).isdisjoint(rows.POSITION_NAMES):
+                self._unread_positions.append(at)
+            if name in _PROGRESS | _YES_OR_NO:
                 reading.note(
                     f"The column {quoted(header[at])} was not read. If it says how far each "
                     "target has come, it needs --position-column or --status-column."

@@ -99,11 +99,9 @@ def _row(item: Any, choices: Choices, line: int) -> SourceRow:
             "Give it one, or choose the key with --column.",
             line,
         )
-    row = SourceRow(
-        str(name) if is_export else _text(name), _bucket(fields, choices, is_export, line)
-    )
-    row.is_exact = is_export
-    if fields.get("redacted") is True if is_export else REDACTED in row.target:
+    target = str(name) if is_export else _text(name)
+    row = SourceRow(target, _bucket(fields, choices, is_export, line), is_exact=is_export)
+    if fields.get("redacted") is True if is_export else REDACTED in target:
         raise rows.redacted(line)
     is_own = is_export or (fields.get("target") == name and not choices.column)
     if position := (choices.position_column or "").lower():
