@@ -158,11 +158,9 @@ def put_together(cls: Any, fields: State, other: State) -> Any:
         other = {}
     else:
         value = object.__new__(cls)
-        if "_attrs_cached_hash" in getattr(cls.__hash__, "__code__", _NO_CODE).co_names:
+        code = getattr(cls.__hash__, "__code__", None)
+        if code is not None and "_attrs_cached_hash" in code.co_names:
             other = other | {"_attrs_cached_hash": None}
     for name, field in (fields | other).items():
         object.__setattr__(value, name, field)
     return value
-
-
-_NO_CODE = compile("", "", "exec")

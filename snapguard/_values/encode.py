@@ -228,11 +228,10 @@ class Encoder:
         if cls is range:
             return self._walk((value.start, value.stop, value.step, "range"), depth)
         if classes.is_secret(cls):
-            self.wrapped.append(
-                self._walk(value.get_secret_value(), depth) if self._reveal else None
-            )
+            tree = self._walk(value.get_secret_value(), depth) if self._reveal else None
+            self.wrapped.append(tree)
             if self._reveal:
-                return self.wrapped[-1]
+                return tree
         self.opaque = self.opaque or what
         return [TAGS[t.OPAQUE], cls.__qualname__]
 
