@@ -16,9 +16,9 @@ from snapguard._stores.protocol import Header, Row, Summary, Tip, id_bytes
 
 _SCHEMA = (
     "CREATE TABLE run (id BLOB NOT NULL, format INTEGER NOT NULL, key_id TEXT NOT NULL,"
-    " wrapped_key BLOB NOT NULL)",
+    " wrapped_key BLOB NOT NULL);"
     "CREATE TABLE records (position INTEGER PRIMARY KEY, tag BLOB NOT NULL, head BLOB NOT NULL,"
-    " body BLOB NOT NULL)",
+    " body BLOB NOT NULL);"
 )
 _INSERT = "INSERT INTO records VALUES (?, ?, ?, ?)"
 _END = "SELECT position, tag FROM records ORDER BY position DESC LIMIT 1"
@@ -36,9 +36,7 @@ def build(
     """Fill a new folder that nobody else can see yet."""
     files.write_file(folder / JOURNAL, b"", shared=shared)
     with closing(sqlite3.connect(folder / JOURNAL, isolation_level=None)) as database:
-        database.executescript("PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF; BEGIN")
-        for statement in _SCHEMA:
-            database.execute(statement)
+        database.executescript(f"PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF; BEGIN; {_SCHEMA}")
         database.execute("INSERT INTO run VALUES (?, ?, ?, ?)", (id_bytes(run_id), *header))
         count = database.executemany(_INSERT, rows).rowcount
         database.commit()

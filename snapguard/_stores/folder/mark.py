@@ -42,9 +42,7 @@ def is_readable(content: bytes) -> bool:
 def reach(content: bytes) -> tuple[int, float]:
     """The last seq and its time, or zeros if the mark is unreadable."""
     fields = content[: _REACH.size]
-    if len(fields) < _REACH.size or not content.startswith(_checked(fields)):
-        return 0, 0.0
-    return _REACH.unpack(fields)
+    return _REACH.unpack(fields) if content.startswith(_checked(fields)) else (0, 0.0)
 
 
 def summary(content: bytes) -> Summary:

@@ -1,7 +1,7 @@
 """The runs of one database."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from snapguard._model.errors import StoreUnavailable
@@ -9,7 +9,6 @@ from snapguard._stores.postgres import schema
 from snapguard._stores.postgres.leases import Heartbeat, PostgresLease
 from snapguard._stores.postgres.log import APPEND, PostgresLog, columns, new_token
 from snapguard._stores.postgres.server import Server
-from snapguard._stores.postgres.wire import Rows
 from snapguard._stores.protocol import Header, Listing, Row, Summary, id_bytes, id_text, pruned
 
 _BATCH_BYTES = 4 * 1024 * 1024
@@ -72,18 +71,14 @@ class PostgresBackend:
         self.prepare()
         key, maker, batches = schema.run_key(run_id), new_token(), _batches(rows)
         first, second = next(batches), next(batches, None)
-
-        def begin(ask: Callable[..., Rows]) -> Rows:
-            run = (key, id_bytes(run_id), maker, *header, float(at))
-            return ask(_CREATE, *run, *columns(first), revive)
-
+        run = (key, id_bytes(run_id), maker, *header, float(at), *columns(first), revive)
         if second is None:
             # A statement that was sent again finds the run taken, by this very call.
-            return bool(begin(self._server.ask)) or self._maker(run_id) == maker
+            return bool(self._server.ask(_CREATE, *run)) or self._maker(run_id) == maker
         sent_all = False
         try:
             with self._server.transaction() as ask:
-                if begin(ask):
+                if ask(_CREATE, *run):
                     last = first[-1]
                     for batch in itertools.chain([second], batches):
                         ask(APPEND, key, last.seq, last.tag, float(at), 0, *columns(batch))
