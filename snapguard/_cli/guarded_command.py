@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from snapguard._api.ambient import current_step
 from snapguard._api.entering import NamedRunBlock
 from snapguard._cli import supervise
-from snapguard._cli.common import Failure, open_store, say
+from snapguard._cli.common import Failure, open_store, warn
 from snapguard._cli.supervise import NotStarted, Supervised
 from snapguard._engine import calls, context
 from snapguard._engine.drivers import BLOCKING, drive
@@ -99,21 +99,21 @@ class GuardedCommand:
             self.interrupted |= not self._exit_code
             return self._exit_code or 128 + signal.SIGINT
         except NotStarted as error:
-            _notice(f"{error}. Nothing ran.")
+            warn(f"{error}. Nothing ran.")
             return self._exit_code or CANNOT_RUN
         except (CommandFailed, errors.ToolTimeout) as error:
             step = f"Step {self._step}" if self._step else "The step"
-            _notice(f"{step} is dirty, as it may have taken effect: {error}.")
+            warn(f"{step} is dirty, as it may have taken effect: {error}.")
             return self._exit_code or 1
         except errors.NotVerified as error:
-            _notice(str(error))
+            warn(str(error))
             return 1
         except errors.RunBusy as error:
-            _notice(str(error))
-            _notice("Nothing ran. Commands of one run take turns, and --wait S waits for one.")
+            warn(str(error))
+            warn("Nothing ran. Commands of one run take turns, and --wait S waits for one.")
             return REFUSED
         except (errors.SnapguardError, Failure, OSError) as error:
-            _notice(str(error))
+            warn(str(error))
             return REFUSED if self._step is None else NOT_RECORDED
         return self._exit_code
 
@@ -143,27 +143,27 @@ class GuardedCommand:
                 ending.unwrap()
 
     def _say_done(self, finished: StoredStep) -> None:
-        _notice(f"Already done by step {finished.number}, so it was not run.")
+        warn(f"Already done by step {finished.number}, so it was not run.")
         earlier, here = finished.shown_args().get("folder"), self._bound.values.get("folder")
         if earlier and here and earlier != redact_text(here):
-            _notice(f"That was in another folder, {quoted(earlier)}. --key tells the two apart.")
+            warn(f"That was in another folder, {quoted(earlier)}. --key tells the two apart.")
 
     def _explain_reached(self, done: errors.AlreadyDone) -> None:
         """Exit 0 would tell a script that this command's work is done, when another's is."""
         if done.step is None:
-            _notice(f"Already done. {done}")
+            warn(f"Already done. {done}")
             return
         self._exit_code = REFUSED
-        _notice(
+        warn(
             f"{done} It had another name or key. For several commands on one target, import it "
             "with --length and give each its own --position."
         )
 
     def _refuse(self, refusal: errors.SnapguardError) -> None:
         self._exit_code = REFUSED
-        _notice(str(refusal))
+        warn(str(refusal))
         for number, pids in self._survivors.items():
-            _notice(
+            warn(
                 f"What step {number} started is still running (pid "
                 f"{', '.join(map(str, sorted(pids)))}). Wait for it or end it."
             )
@@ -231,7 +231,3 @@ def _folder() -> str | None:
         return storable(os.getcwd())
     except OSError:
         return None
-
-
-def _notice(text: str) -> None:
-    say(f"snapguard: {text}", err=True)
