@@ -1,6 +1,6 @@
 """What the buttons do. Each appends to the journal through the command line's own functions."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from itertools import islice
 from typing import NamedTuple
 
@@ -12,7 +12,6 @@ from snapguard._journal.journal import Journal
 from snapguard._journal.journal_store import JournalStore
 from snapguard._journal.stored import step_state
 from snapguard._model.errors import RunBusy, UsageError
-from snapguard._model.state import RunState
 from snapguard._model.step import NO_RESULT
 from snapguard._ui import stamps
 from snapguard._ui.cache import OpenRun
@@ -45,12 +44,8 @@ class Actions:
         if text and not applied:
             raise UsageError("A step that was not applied has no result.")
         result = parsed_result(text, '"sent"') if text else NO_RESULT
-        _refuse_if_stale(
-            journal,
-            form,
-            f"Step {number}",
-            lambda state: stamps.of_step(journal, step_state(state, number, run.id)),
-        )
+        now = journal.read(lambda state: stamps.of_step(journal, step_state(state, number, run.id)))
+        _refuse_if_stale(form, now, f"Step {number}")
         is_unfinished = journal.read(lambda state: state.step(number).may_still_apply)
         if is_unfinished and not applied and not form.get("stopped"):
             raise HTTPException(
@@ -68,9 +63,8 @@ class Actions:
         number = number_in(form, "step")
 
         def check(journal: Journal) -> None:
-            _refuse_if_stale(
-                journal, form, "The run", lambda state: stamps.of_memory(journal, state)
-            )
+            now = journal.read(lambda state: stamps.of_memory(journal, state))
+            _refuse_if_stale(form, now, "The run")
 
         # Entering a run is itself a record, so whatever can be refused is refused first.
         if owner := run.journal.read(lambda state: state.owner):
@@ -95,12 +89,8 @@ class Actions:
         target = journal.read(lambda state: next(islice(state.ledger, index, None), None))
         if target is None:
             raise UsageError("The ledger has no such target.")
-        _refuse_if_stale(
-            journal,
-            form,
-            f"The target {quoted(target)}",
-            lambda state: stamps.of_target(journal, state.ledger[target]),
-        )
+        now = journal.read(lambda state: stamps.of_target(journal, state.ledger[target]))
+        _refuse_if_stale(form, now, f"The target {quoted(target)}")
         ledger = Operator(journal).ledger
         ledger.unblock(target)
         notice = f"Unblocked {quoted(target)}, which is now {ledger[target].bucket}."
@@ -109,7 +99,8 @@ class Actions:
 
     def hold(self, run: OpenRun, form: Form) -> Notice:
         release = _choice(form, "change", yes="release", no="hold")
-        _refuse_if_stale(run.journal, form, "The run", lambda state: stamps.of_run(run.journal))
+        now = run.journal.read(lambda state: stamps.of_run(run.journal))
+        _refuse_if_stale(form, now, "The run")
         Operator(run.journal).hold(release=release)
         notice = "The hold is released." if release else "The run is held: prune will keep it."
         return Notice(notice, self._links.run(run.id))
@@ -121,10 +112,8 @@ def _choice(form: Form, name: str, *, yes: str, no: str) -> bool:
     return form[name] == yes
 
 
-def _refuse_if_stale(
-    journal: Journal, form: Form, subject: str, stamp: Callable[[RunState], str]
-) -> None:
-    if journal.read(stamp) != form.get("seen"):
+def _refuse_if_stale(form: Form, stamp_now: str, subject: str) -> None:
+    if stamp_now != form.get("seen"):
         raise HTTPException(409, f"{subject} has changed since that page was drawn. Look again.")
 
 
