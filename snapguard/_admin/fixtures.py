@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from snapguard._admin import output
 from snapguard._admin.audit import Opened, values_of, verified
 from snapguard._admin.scrub import Scrubber
-from snapguard._admin.survey import Progress
+from snapguard._admin.survey import Progress, reported
 from snapguard._journal import fixture_format as f
 from snapguard._journal.journal import Journal
 from snapguard._journal.seal import Sealer
@@ -34,15 +34,13 @@ _TEXT_FIELDS = {"error", "last_error", "note", "reason", "hint", "template", "er
 
 def write_fixture(journal: Journal, path: Path, progress: Progress | None) -> None:
     writer, records = _FixtureWriter(journal), []
-    total = 2 * journal.tip.seq
     # Twice, because a value may be recognised as a credential only later in the run.
-    for done, opened in enumerate(chain(verified(journal), verified(journal)), 1):
+    twice = chain(verified(journal), verified(journal))
+    for done, opened in enumerate(reported(twice, 2 * journal.tip.seq, progress), 1):
         if done <= journal.tip.seq:
             writer.learn(opened)
         elif type(opened.head.record) in f.KINDS:
             records.append(writer.record(opened))
-        if progress is not None:
-            progress(done, total)
     key = journal.sealer.identity_key
     fixture = f.Fixture(f.VERSION, journal.run_id, key, records, writer.snapshots, writer.shared)
     same_run = _unspaced(

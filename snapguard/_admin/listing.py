@@ -5,7 +5,7 @@ from contextlib import closing
 
 from msgspec import Struct
 
-from snapguard._admin.survey import Progress, opened
+from snapguard._admin.survey import Progress, opened, reported
 from snapguard._journal.journal_store import JournalStore
 from snapguard._journal.stored import moment
 from snapguard._model import errors
@@ -56,13 +56,11 @@ def list_runs(
     )
     page = found[offset : None if limit is None else offset + limit]
     runs = []
-    for listed in page:
+    for listed in reported(page, len(page), report):
         try:
             runs.append(look(listed.run_id) if look else _fresh_overview(journals, listed.run_id))
         except errors.SnapguardError as error:
             runs.append(_unreadable(journals, listed, error))
-        if report is not None:
-            report(len(runs), len(page))
     if attention_first:
         runs.sort(key=lambda run: not run.needs_attention)
     return RunPage(runs=runs, total=len(found), offset=offset)
@@ -115,7 +113,7 @@ def store_stats(
     oldest_first = [one.run_id for one in sorted(listed, key=lambda one: one.updated_at)]
     run_ids = oldest_first if run_id is None else [run_id]
     collector, unreadable = StatsCollector(), {}
-    for done, name in enumerate(run_ids, 1):
+    for name in reported(run_ids, len(run_ids), report):
         try:
             with opened(journals, name) as journal:
                 collector.add(journal)
@@ -123,6 +121,4 @@ def store_stats(
             if run_id is not None:
                 raise
             unreadable[name] = str(error)
-        if report is not None:
-            report(done, len(run_ids))
     return collector.stats(unreadable)

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from snapguard._admin import output
 from snapguard._admin.audit import Audit, Damage, verified
-from snapguard._admin.survey import Progress
+from snapguard._admin.survey import Progress, reported
 from snapguard._journal.journal import Journal
 from snapguard._journal.journal_store import check_run_id
 from snapguard._journal.keys import Keyring
@@ -64,10 +64,8 @@ def write(
 
     with output.writing(path, is_same_run) as file:
         file.write(preamble + bytes(_SEALED_MANIFEST))
-        for row, *_ in verified(journal):
+        for row, *_ in reported(verified(journal), end.seq, progress):
             file.writelines((_FRAME.pack(len(row.head), len(row.payload), row.tag), *row[2:]))
-            if progress is not None:
-                progress(row.seq, end.seq)
         manifest = _MANIFEST.pack(file.tell(), *end, was_live, pruned_at)
         file.seek(len(preamble))
         file.write(encrypt(cipher, manifest, preamble))
@@ -141,7 +139,6 @@ class Reader:
 
     def verify(self, progress: Progress | None = None) -> Audit:
         audit = Audit(self.sealer)
-        for row in self.rows(audit):
-            if progress is not None:
-                progress(row.seq, self.end.seq)
+        for _ in reported(self.rows(audit), self.end.seq, progress):
+            pass
         return audit

@@ -1,8 +1,8 @@
 """Going through every run of a store, where one bad run must not stop the rest."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
-from typing import Literal
+from typing import Literal, TypeVar
 
 from msgspec import Struct
 
@@ -11,6 +11,7 @@ from snapguard._journal.journal_store import JournalStore
 from snapguard._model import errors
 from snapguard._stores.protocol import RunLog
 
+T = TypeVar("T")
 Progress = Callable[[int, int], None]  # called with how much is done, and of how much
 Kind = Literal["damaged", "no key", "newer format", "unavailable"]
 
@@ -33,6 +34,14 @@ _KINDS: dict[type[Exception], Kind] = {
 _ABOUT_ONE_RUN: tuple[type[Exception], ...] = (errors.RunPruned, errors.RunNotFound, *_KINDS)
 
 
+def reported(items: Iterable[T], total: int, progress: Progress | None) -> Iterator[T]:
+    """Counts each item as done once the caller has dealt with it."""
+    for done, item in enumerate(items, 1):
+        yield item
+        if progress is not None:
+            progress(done, total)
+
+
 def each_run(journals: JournalStore, progress: Progress | None = None) -> Iterator[str]:
     if not journals.backend.exists():
         raise errors.StoreUnavailable(
@@ -40,10 +49,7 @@ def each_run(journals: JournalStore, progress: Progress | None = None) -> Iterat
             "`snapguard init`."
         )
     run_ids = sorted(listed.run_id for listed in journals.backend.listing())
-    for done, run_id in enumerate(run_ids, 1):
-        yield run_id
-        if progress is not None:
-            progress(done, len(run_ids))
+    yield from reported(run_ids, len(run_ids), progress)
 
 
 @contextmanager
