@@ -74,10 +74,10 @@ def import_apps(names: Iterable[str]) -> None:
         import_app(name)
 
 
-def missing_extra(command: str, extra: str) -> Failure:
+def missing_extra(command: str) -> Failure:
     return Failure(
-        f"`snapguard {command}` needs the `{extra}` extra. In a clone of snapguard, run: "
-        f"pip install '.[{extra}]'"
+        f"`snapguard {command}` needs the `{command}` extra. In a clone of snapguard, run: "
+        f"pip install '.[{command}]'"
     )
 
 

@@ -46,7 +46,10 @@ def resolve_command(
         raise click.UsageError("Give one of --applied and --not-applied.")
     if not_applied and result is not None:
         raise click.UsageError("A step that was not applied has no --result.")
-    value = NO_RESULT if result is None else _parsed_result(result)
+    try:
+        value = NO_RESULT if result is None else parsed_result(result, """--result '"sent"'""")
+    except UsageError as error:
+        raise click.BadParameter(str(error), param_hint="--result") from None
     with connect(store).operate(run) as operator:
         operator.resolve(step, applied, value)
         detail = step_detail(operator._journal, step)
@@ -60,13 +63,6 @@ def resolve_command(
         say("Stop its process and check again: an effect that it never records is repeated.")
     if left:
         say(f"{counted(len(left), 'dirty step')} left: {operator._journal.command('show')}")
-
-
-def _parsed_result(text: str) -> Any:
-    try:
-        return parsed_result(text, """--result '"sent"'""")
-    except UsageError as error:
-        raise click.BadParameter(str(error), param_hint="--result") from None
 
 
 @command("reconcile")

@@ -41,7 +41,7 @@ def mcp_command(
     try:
         from snapguard.integrations._mcp.stdio import ServerGone, serve
     except ImportError as error:
-        raise missing_extra("mcp", "mcp") from error
+        raise missing_extra("mcp") from error
     from snapguard.integrations._shared.model_tools import model_tools
 
     if command and shutil.which(command[0]) is None:

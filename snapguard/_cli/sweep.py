@@ -1,19 +1,14 @@
 """`snapguard sweep`."""
 
-from __future__ import annotations
-
 import signal
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from snapguard._cli.common import Failure, json_option, print_json, say, tell
 from snapguard._cli.supervise import handling_signals
 from snapguard._model.errors import UsageError
-
-if TYPE_CHECKING:
-    from snapguard.testing._report import PointResult
 
 _COUNT = click.IntRange(min=1)
 
@@ -44,7 +39,7 @@ def sweep_command(
     Exits with 0 only if every point resumed.
     """
     from snapguard.testing._points import parse
-    from snapguard.testing._report import WARNING, SweepFailed, progress_line
+    from snapguard.testing._report import WARNING, PointResult, SweepFailed, progress_line
     from snapguard.testing._sweep import DEFAULT_TIMEOUT, Sweep, words_of
 
     try:

@@ -24,7 +24,7 @@ def ui_command(port: int, read_only: bool, store: str | None) -> None:
         from snapguard._ui.gate import LOOPBACK
         from snapguard._ui.server import Site
     except ModuleNotFoundError as error:
-        raise missing_extra("ui", "ui") from error
+        raise missing_extra("ui") from error
     journals = open_store(store, may_create=True)
     try:
         listener = socket.create_server((LOOPBACK, port))

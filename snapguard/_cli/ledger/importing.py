@@ -18,17 +18,17 @@ from snapguard._model.state import RunState
 from snapguard._values.show import quoted
 
 if TYPE_CHECKING:
-    from snapguard._statefile.rows import Choices, Reading
+    from snapguard._statefile.rows import Reading
 
 
-def _read(file: str, choices: "Choices") -> "Reading":
+def _read(file: str, choices: dict[str, Any]) -> "Reading":
     from snapguard._statefile import read, rows
 
     name = "standard input" if file == "-" else file
     try:
         with click.open_file(file, "rb") as source:
             content = source.read(read.LARGEST_FILE + 1)
-        return read.read(content, choices, Path(file).suffix)
+        return read.read(content, rows.Choices(**choices), Path(file).suffix)
     except OSError as error:
         raise Failure(f"{name} cannot be read: {error.strerror}. Nothing was imported.") from None
     except rows.Unreadable as error:
@@ -59,11 +59,9 @@ def import_(run_id: str, file: str, as_json: bool, store: str | None, **choices:
 
     Targets that the ledger has are left alone. If anything is ambiguous, nothing is imported.
     """
-    from snapguard._statefile.rows import Choices
-
     journals = open_store(store, may_create=True)
     check_run_id(run_id)
-    reading = _read(file, Choices(**choices))
+    reading = _read(file, choices)
     entries = list(checked_entries(list(reading.entries.values())).values())
     encode(r.Added(entries))  # too large a record must not leave an empty run behind
     with Store(journals).operate(run_id, create=True) as run:
@@ -93,8 +91,7 @@ def import_(run_id: str, file: str, as_json: bool, store: str | None, **choices:
         f"Added {counted(len(added))} to run {run_id!r}{f' ({buckets})' if buckets else ''}; "
         f"{known} already known, {reading.repeats} repeated in the file."
     )
-    for note in reading.notes:
-        warn(note)
+    warn(*reading.notes)
 
 
 def _differing(state: RunState, entries: list[NewEntry]) -> list[str]:
