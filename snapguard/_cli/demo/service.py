@@ -10,20 +10,12 @@ from typing import Any
 
 
 class TicketService(TCPServer):
-    """Keeps the title of every ticket, and so counts the agent's duplicates."""
+    """Keeps the title of every ticket, so that the agent's duplicates can be counted."""
 
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.titles: list[str] = []
         self.before_reply: Callable[[], None] = lambda: None
-
-    @property
-    def port(self) -> int:
-        return self.server_address[1]
-
-    @property
-    def duplicates(self) -> int:
-        return len(self.titles) - len(set(self.titles))
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -36,13 +36,13 @@ def kill_and_rerun(store: str, run_id: str | None) -> DemoTrial:
         made = len(service.titles)
         _run_agent(service, store, run_id)
     titles = service.titles
-    return DemoTrial(killed_pid, titles[:made], titles[made:], service.duplicates)
+    return DemoTrial(killed_pid, titles[:made], titles[made:], len(titles) - len(set(titles)))
 
 
 def _run_agent(service: TicketService, store: str, run_id: str | None, kill_at: int = 0) -> int:
     # The child must import this snapguard, and nothing from the folder that it starts in.
     paths = [str(Path(snapguard.__file__).parent.parent), os.environ.get("PYTHONPATH")]
-    command = [sys.executable, "-P", "-m", agent.__name__, str(service.port)]
+    command = [sys.executable, "-P", "-m", agent.__name__, str(service.server_address[1])]
     with subprocess.Popen(
         [*command, run_id] if run_id else command,
         env={
