@@ -63,10 +63,14 @@ def import_app(name: str) -> Any:
         sys.path.insert(0, folder)
     try:
         with redirect_stdout(sys.stderr):  # what the user's code prints is no part of a report
-            return importlib.import_module(module)
+            app = importlib.import_module(module)
     except (Exception, SystemExit) as error:
         cause = redact_text(f"{type(error).__name__}: {error}")
         raise Failure(f"{name} could not be imported: {cause}") from error
+    found = os.path.realpath(getattr(app, "__file__", None) or "")
+    if name.endswith(".py") and os.path.isfile(name) and found != os.path.realpath(name):
+        raise Failure(f"{name} was not imported: the name {module} is taken by another module.")
+    return app
 
 
 def import_apps(names: Iterable[str]) -> None:

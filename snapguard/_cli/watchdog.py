@@ -23,6 +23,9 @@ class Family:
         self._known = {leader}
 
     def members(self) -> set[int]:
+        return set(self._parents_first())
+
+    def _parents_first(self) -> list[int]:
         import psutil
 
         found, parents = set(), {}
@@ -41,15 +44,20 @@ class Family:
         while children := {pid for pid, parent in parents.items() if parent in found} - found:
             found |= children
         self._known = {*found}
-        return found
+        ordered: list[int] = []
+        while found:
+            eldest = {pid for pid in found if parents[pid] not in found} or found
+            ordered, found = [*ordered, *eldest], found - eldest
+        return ordered
 
     def send(self, number: int) -> set[int]:
-        for pid in (members := self.members()):
+        """Parents go first: a shell that outlived its child would run its next line."""
+        for pid in (members := self._parents_first()):
             try:  # noqa: SIM105 - contextlib would slow the start
                 os.kill(pid, number)
             except OSError:
                 pass
-        return members
+        return set(members)
 
     def kill(self) -> set[int]:
         """Returns those that were still there. Stopping them first keeps any from slipping out."""

@@ -103,6 +103,19 @@ def test_reconcile_waits_for_a_body_that_is_still_running_and_exits_0_when_all_i
     assert "could not be imported" in snap("reconcile", "r", "--app", "no_such", code=1).stderr
 
 
+def test_an_app_file_that_another_module_would_hide_is_refused(tmp_path):
+    posted("r", "ana")
+    for name in ("a/tools.py", "b/tools.py", "b/json.py"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    first, *hidden = (str(tmp_path / name) for name in ("a/tools.py", "b/tools.py", "b/json.py"))
+
+    assert cli("reconcile", "r", "--app", first, "--app", first).returncode == 0
+    for app in hidden:
+        refused = cli("reconcile", "r", "--app", first, "--app", app)
+        assert (refused.returncode, "is taken by another module" in refused.stderr) == (1, True)
+
+
 def enter(**terms):
     with snapguard.run("r", **terms):
         pass

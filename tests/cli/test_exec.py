@@ -217,6 +217,19 @@ def test_a_timeout_kills_all_that_the_command_started():
     assert (process.returncode, snapguard.inspect("r").step(1).timed_out) == (124, True)
 
 
+def test_a_script_that_is_stopped_does_not_go_on_to_its_next_line():
+    # The idle commands spread the pids out, so that no other order puts parents first by chance.
+    script = f"""nest() {{
+        for _ in 1 2 3 4 5 6 7 8 9; do /bin/true; done
+        if [ $1 = 0 ]; then echo $SNAPGUARD_EXEC; read go; else (nest $(($1 - 1))); fi
+        {EFFECT}
+    }}; nest 60"""
+    with start(script=script) as process:
+        watchdog.Family(process.stdout.readline().strip()).send(signal.SIGTERM)
+        process.communicate(timeout=100)
+    assert (statuses(), effects()) == (["dirty"], [])
+
+
 @pytest.mark.parametrize("kill", [os.kill, os.killpg])
 def test_nothing_outlives_a_killed_exec(kill):
     with start("--key", "k", script=FAMILY) as process:
