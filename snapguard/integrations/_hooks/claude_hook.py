@@ -1,6 +1,7 @@
 """Answering Claude Code's hook events."""
 
 import os
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +55,7 @@ def answer(
             return None
         tool = Tool(event.completed(options))
     journal = journals.journal(os.environ.get("SNAPGUARD_RUN") or event.session_id, create=True)
-    try:
+    with closing(journal.log):
         journal.read(lambda state: journal.verify_latest())
         if isinstance(event, PreToolUse):
             output |= _warning(journal, policy.rule(event.tool_name), event)
@@ -63,8 +64,6 @@ def answer(
             fields = _guard(journal, event, tool, ticket, asked_at)
         else:
             fields = _brief(journal, outsider)
-    finally:
-        journal.log.close()
     if fields is not None:
         output["hookSpecificOutput"] = {"hookEventName": type(event).__name__, **fields}
     return output or None
