@@ -7,7 +7,7 @@ been given their outcome.
 
 import threading
 from collections.abc import Hashable
-from typing import Self
+from contextlib import AbstractContextManager
 
 from snapguard._engine.endings import Ending
 from snapguard._os.recent import Recent
@@ -16,7 +16,7 @@ _lock = threading.Lock()
 _unclaimed: Recent[Hashable, "Flight"] = Recent(1000)
 
 
-class Flight:
+class Flight(AbstractContextManager["Flight"]):
     """The framework's wait for one call in a thread. The `with` block is that wait."""
 
     def __init__(self) -> None:
@@ -29,9 +29,6 @@ class Flight:
         with _lock:
             self._key = None if self._given_up else key
             return not self._given_up
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         with _lock:
