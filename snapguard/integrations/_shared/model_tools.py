@@ -2,8 +2,8 @@
 
 import json
 import threading
-from collections.abc import Callable, Mapping
-from typing import Annotated, Any, NamedTuple, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
 
 import msgspec
 from msgspec import Meta, Struct
@@ -17,14 +17,6 @@ _editing = threading.Lock()  # a refused edit is taken back, and must not take a
 _UNFIT = (msgspec.ValidationError, UnicodeError)
 # A strict schema has no way to say "anything".
 _SCALAR = {"anyOf": [{"type": kind} for kind in ("string", "number", "boolean", "null")]}
-
-
-class ModelTool(NamedTuple):
-    name: str
-    description: str
-    schema: dict[str, Any]  # JSON Schema of the arguments
-    # Blocks on the store. Raises a `SnapguardError`: `UsageError` for arguments that do not fit.
-    call: Callable[[Run, Mapping[str, Any] | None], str]
 
 
 class _Request(Struct, forbid_unknown_fields=True):
@@ -140,17 +132,23 @@ def _shown(entry: Entry) -> dict[str, Any]:
     return {name: redact_text(v) if isinstance(v, str) else v for name, v in values}
 
 
-def _tool(name: str, request: type[_Request]) -> ModelTool:
-    def call(run: Run, arguments: Mapping[str, Any] | None) -> str:
-        try:
-            parsed = request.parse(arguments or {})
-        except _UNFIT as error:
-            raise UsageError(f"The arguments of {name} do not fit: {error}.") from None
-        return parsed.answer(run)
+class ModelTool:
+    """One tool as a framework offers it. `schema` is the JSON Schema of its arguments."""
 
-    (root,), parts = msgspec.json.schema_components([request], ref_template="{name}")
-    schema = _portable(root, parts)
-    return ModelTool(name, schema.pop("description"), schema, call)
+    def __init__(self, name: str, request: type[_Request]) -> None:
+        (root,), parts = msgspec.json.schema_components([request], ref_template="{name}")
+        self.name = name
+        self.schema: dict[str, Any] = _portable(root, parts)
+        self.description: str = self.schema.pop("description")
+        self._request = request
+
+    def call(self, run: Run, arguments: Mapping[str, Any] | None) -> str:
+        """Blocks. Raises a `SnapguardError`: `UsageError` for arguments that do not fit."""
+        try:
+            parsed = self._request.parse(arguments or {})
+        except _UNFIT as error:
+            raise UsageError(f"The arguments of {self.name} do not fit: {error}.") from None
+        return parsed.answer(run)
 
 
 def _portable(schema: Any, parts: dict[str, Any]) -> Any:
@@ -175,8 +173,8 @@ def saved_by(arguments: Mapping[str, Any]) -> dict[str, Any]:
 def model_tools(*, allow_resolve: bool = False) -> list[ModelTool]:
     """They change nothing outside the run, so they are not guarded and make no steps."""
     offered = [
-        _tool("snapguard_briefing", _Briefing),
-        _tool("snapguard_ledger", _Ledger),
-        _tool("snapguard_update_memory", _UpdateMemory),
+        ModelTool("snapguard_briefing", _Briefing),
+        ModelTool("snapguard_ledger", _Ledger),
+        ModelTool("snapguard_update_memory", _UpdateMemory),
     ]
-    return [*offered, _tool("snapguard_resolve", _Resolve)] if allow_resolve else offered
+    return [*offered, ModelTool("snapguard_resolve", _Resolve)] if allow_resolve else offered
