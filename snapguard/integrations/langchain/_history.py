@@ -66,6 +66,7 @@ def _is_compaction(block: dict[str, Any]) -> bool:
     )
 
 
+@wrapt.patch_function_wrapper(factory, "_build_commands")
 def _build_commands(build: Any, _: Any, args: Any, kwargs: Any) -> Any:
     """LangChain applies a middleware's command after the response, which is too late.
 
@@ -77,6 +78,3 @@ def _build_commands(build: Any, _: Any, args: Any, kwargs: Any) -> Any:
             result = [*command.update["messages"], *response.result]
             args = replace(response, result=result), [c for c in commands or () if c is not command]
     return build(*args, **kwargs)
-
-
-wrapt.wrap_function_wrapper(factory, "_build_commands", _build_commands)

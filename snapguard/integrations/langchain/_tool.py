@@ -69,12 +69,10 @@ def _coroutine_of(tool: Any) -> Any:
     return None if is_blocking else tool._arun
 
 
-def _answers(messages: list[Any], call_id: str) -> bool:
-    return any(getattr(message, "tool_call_id", None) == call_id for message in messages)
-
-
-def _with_history(messages: list[Any], state: Any) -> list[Any]:
+def _with_history(messages: list[Any], state: Any, call_id: str) -> list[Any]:
     """A handoff carries the history, or its end. A recorded one must carry the present one."""
+    if any(getattr(message, "tool_call_id", None) == call_id for message in messages):
+        return messages
     if isinstance(state, dict):
         history = state.get("messages")
     else:
@@ -191,9 +189,7 @@ class _Call:
             update = output.update
             messages = update.get("messages") if isinstance(update, dict) else update
             if isinstance(messages, list):
-                messages = convert_to_messages(messages)
-                if not _answers(messages, self._request["id"]):
-                    messages = _with_history(messages, state)
+                messages = _with_history(convert_to_messages(messages), state, self._request["id"])
                 if (new := self._addressed(messages, notice, state)) is not messages:
                     update = update | {"messages": new} if isinstance(update, dict) else new
                     return dataclasses.replace(output, update=update)
