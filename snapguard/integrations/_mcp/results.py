@@ -11,6 +11,7 @@ from snapguard._model.step import Step
 from snapguard.integrations._mcp.link import Json, Reply
 from snapguard.integrations._mcp.text import mended
 from snapguard.integrations._shared import messages
+from snapguard.integrations._shared.invocation import misfit
 
 _NOTE = "snapguard"  # the property of structured content that holds a note
 # Servers send "invalid params" for a bad value found after the effect, and "invalid request" when
@@ -136,13 +137,4 @@ def reused(step: Step, recorded: Any, schema: Any) -> Json:
 
 
 def _fits(data: Any, schema: Any) -> bool:
-    if not isinstance(schema, dict):
-        return True
-    from jsonschema import validators  # type: ignore[import-untyped,unused-ignore]
-    from referencing import Registry
-
-    try:
-        # An empty registry, so that a `$ref` is never fetched.
-        return bool(validators.validator_for(schema)(schema, registry=Registry()).is_valid(data))
-    except Exception:
-        return True  # a schema that cannot be checked here is left to the client
+    return not isinstance(schema, dict) or misfit(data, schema) is None

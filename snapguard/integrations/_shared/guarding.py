@@ -3,11 +3,12 @@
 import math
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from typing import Any, NamedTuple, TypedDict
 
 from snapguard._api.ambient import current_run
 from snapguard._api.entering import RunBlock, StoreLike, journals_of
+from snapguard._api.guard import MARK
 from snapguard._api.run import Run
 from snapguard._engine import context
 from snapguard._engine.bodies import Body
@@ -22,11 +23,15 @@ from snapguard._os import signals
 from snapguard._tools.arguments import Argument
 from snapguard._tools.call import whole_number
 from snapguard._tools.policy import Policy, Rule
+from snapguard._tools.tool import Tool
 from snapguard.integrations._shared import late, messages
 from snapguard.integrations._shared.briefer import History, next_briefing
 from snapguard.integrations._shared.conversation import AmbientBlock, ConversationBlock
-from snapguard.integrations._shared.invocation import STEPLESS, Invocation
+from snapguard.integrations._shared.invocation import Invocation
 from snapguard.integrations._shared.model_tools import ModelTool, model_tools
+
+# On the functions behind the model's own tools, which make no steps.
+STEPLESS = "__snapguard_stepless__"
 
 
 class Setup(TypedDict, total=False):
@@ -118,16 +123,14 @@ class Guarding:
         if not _has_run():
             run_id, journals = self._named_run(source)
             if (journal := journals.find(run_id)) is not None:
-                try:
+                with closing(journal.log):
                     return read(journal)
-                finally:
-                    journal.log.close()
         with self.enter(source) as run:
             return read(run._journal)
 
     def rule(self, name: str, function: Any, namespace: str | None = None) -> Rule | None:
         """None for a tool that guards itself."""
-        guards_itself = Invocation(name, {}, {}, function=function).guards_itself
+        guards_itself = _decorated(function) or hasattr(function, STEPLESS)
         return None if guards_itself else self._policy.rule(name, namespace)
 
     def skips(self, name: str, function: Any = None) -> bool:
@@ -160,7 +163,7 @@ class Guarding:
             if not rule.listed:
                 self._policy.warn_if_absent()
                 self._policy.warn_if_misspelt(call.name)
-        options = call.decorated.options if call.decorated else rule.options
+        options = (_decorated(call.function) or rule).options
         if options is not None and options.repeat == "run" and not driver.is_async:
             key = self._late_key(call)
             if (answer := _late_answer(call.name, key)) is not None:
@@ -206,6 +209,11 @@ def function_of(tool: ModelTool) -> Callable[..., str]:
 
     setattr(function, STEPLESS, True)
     return function
+
+
+def _decorated(function: Any) -> Tool | None:
+    tool = getattr(function, MARK, None)
+    return tool if isinstance(tool, Tool) else None
 
 
 def _has_run() -> bool:

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from snapguard._api.guard import MARK
 from snapguard._engine import calls, context
 from snapguard._engine.bodies import Body
 from snapguard._engine.drivers import Driver
@@ -18,9 +17,6 @@ from snapguard._tools.tool import Bound, Tool
 from snapguard._values.redact import secrets_of
 from snapguard._values.show import quoted
 
-# On the functions behind the model's own tools, which make no steps.
-STEPLESS = "__snapguard_stepless__"
-
 
 class Invocation(NamedTuple):
     """A model's call of a tool, as a framework or a client hands it over."""
@@ -31,15 +27,6 @@ class Invocation(NamedTuple):
     validated: Mapping[str, Any] | None = None  # as the body gets them, if the framework converts
     function: Any = None
     namespace: str | None = None
-
-    @property
-    def decorated(self) -> Tool | None:
-        tool = getattr(self.function, MARK, None)
-        return tool if isinstance(tool, Tool) else None
-
-    @property
-    def guards_itself(self) -> bool:
-        return self.decorated is not None or hasattr(self.function, STEPLESS)
 
     @property
     def _properties(self) -> Mapping[str, Any]:
@@ -108,20 +95,21 @@ class Invocation(NamedTuple):
 
         Or it converts them, and then 4 and "4" would be two calls with one effect.
         """
-        if self.validated is not None:
-            return
-        try:
-            import referencing
-            from jsonschema import validators  # type: ignore[import-untyped]
-
-            kind = validators.validator_for(self.schema, validators.Draft202012Validator)
-            # With a registry of its own, it never fetches a schema that a `$ref` names.
-            checker = kind(self.schema, registry=referencing.Registry())
-            problem = next(checker.iter_errors(dict(self.given)), None)
-        except Exception:  # no validator, or a schema that it cannot follow: the tool decides
-            return
-        if problem is not None:
+        if self.validated is None and (problem := misfit(dict(self.given), self.schema)):
             raise UsageError(
                 f"{self.name} was not called, because its arguments do not fit at "
                 f"{quoted(problem.json_path)}: {quoted(problem.message)}. Correct them."
             )
+
+
+def misfit(data: Any, schema: Mapping[str, Any]) -> Any:
+    """The first way in which data breaks a JSON Schema, as a `ValidationError`, or None."""
+    try:
+        import referencing
+        from jsonschema import validators  # type: ignore[import-untyped]
+
+        kind = validators.validator_for(schema, validators.Draft202012Validator)
+        # With a registry of its own, it never fetches a schema that a `$ref` names.
+        return next(kind(schema, registry=referencing.Registry()).iter_errors(data), None)
+    except Exception:  # no validator, or a schema that it cannot follow: the other side decides
+        return None

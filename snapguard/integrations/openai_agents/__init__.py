@@ -14,7 +14,7 @@ except ImportError as error:
 from snapguard._model.errors import UsageError
 from snapguard.integrations._shared.guarding import Guarding, Setup
 from snapguard.integrations.openai_agents._runner import TRANSCRIPT, Transcript
-from snapguard.integrations.openai_agents._tools import Turns, model_tool
+from snapguard.integrations.openai_agents._tools import model_tool
 
 __all__ = ["guard_agent"]
 A = TypeVar("A", bound=Agent[Any])
@@ -48,7 +48,6 @@ class _Team:
     def __init__(self, guarding: Guarding) -> None:
         self._guarding = guarding
         self._model_tools = [model_tool(tool) for tool in guarding.model_tools]
-        self._turns: weakref.WeakKeyDictionary[Any, Turns] = weakref.WeakKeyDictionary()
         self._transcripts: weakref.WeakKeyDictionary[Any, Transcript] = weakref.WeakKeyDictionary()
 
     def enlist(self, agent: Any, *, replacing: bool = False) -> None:
@@ -78,9 +77,6 @@ class _Team:
         setattr(on_invoke_handoff, _GUARDED, True)
         return on_invoke_handoff
 
-    def _turns_of(self, run_context: RunContextWrapper[Any]) -> Turns:
-        return self._turns.setdefault(run_context, Turns(self._guarding))
-
     def _guarded_class(self, base: Any) -> Any:
         async def get_all_tools(agent: Any, run_context: RunContextWrapper[Any]) -> list[Tool]:
             self._enlist_reachable(agent)  # handoffs are often added after the agents are made
@@ -88,11 +84,11 @@ class _Team:
             # Any tool that is sent takes the place of all those in a stored prompt.
             if tools or agent.prompt is None:
                 tools = [*tools, *self._model_tools]
-            return [self._turns_of(run_context).guarded(tool, agent) for tool in tools]
+            turns = transcript(agent, run_context).turns
+            return [turns.guarded(tool, agent) for tool in tools]
 
         def transcript(agent: Any, run_context: RunContextWrapper[Any]) -> Transcript:
-            new = Transcript(self._guarding, self._turns_of(run_context))
-            return self._transcripts.setdefault(run_context, new)
+            return self._transcripts.setdefault(run_context, Transcript(self._guarding))
 
         members = {
             "get_all_tools": get_all_tools,

@@ -13,8 +13,7 @@ from agents import InputItem, ItemHelpers, RunState
 from agents.run_internal import run_loop, turn_resolution
 
 from snapguard.integrations._shared.briefer import History
-from snapguard.integrations._shared.guarding import Guarding
-from snapguard.integrations._shared.invocation import STEPLESS
+from snapguard.integrations._shared.guarding import STEPLESS, Guarding
 from snapguard.integrations.openai_agents._tools import Turns
 
 TRANSCRIPT = "_snapguard_transcript"  # a guarded agent's method that finds a run's `Transcript`
@@ -23,16 +22,16 @@ TRANSCRIPT = "_snapguard_transcript"  # a guarded agent's method that finds a ru
 class Transcript:
     """What snapguard adds to the history of one `Runner.run`."""
 
-    def __init__(self, guarding: Guarding, turns: Turns) -> None:
+    def __init__(self, guarding: Guarding) -> None:
         self._guarding = guarding
-        self._turns = turns
+        self.turns = Turns(guarding)
         self._sent: list[Any] = []
         self._added: list[Any] = []
         self._at_server: list[Any] = []  # what a server that keeps the history has had of this run
 
     async def extend(self, context: Any, items: list[Any]) -> list[Any]:
         """A request's input, and after it whatever the model needs to be told."""
-        notices = self._turns.notices()
+        notices = self.turns.notices()
         history = _history([*self._at_server, *items])
         briefing = await asyncio.to_thread(self._guarding.briefing, context, history)
         self._added = [{"role": "user", "content": text} for text in (*notices, briefing) if text]
@@ -65,6 +64,7 @@ def _history(items: list[Any]) -> History:
     return history
 
 
+@wrapt.patch_function_wrapper(run_loop, "maybe_filter_model_input")
 async def _filter_input(original: Any, _: Any, args: Any, kwargs: Any) -> Any:
     """After the program's own filter, which may have trimmed a briefing away."""
     data = await original(*args, **kwargs)
@@ -74,6 +74,7 @@ async def _filter_input(original: Any, _: Any, args: Any, kwargs: Any) -> Any:
     return data
 
 
+@wrapt.patch_function_wrapper(run_loop, "get_single_step_result_from_response")
 async def _take_response(original: Any, _: Any, args: Any, kwargs: Any) -> Any:
     """As the first of a response's items, a message reaches the result, session and saved state."""
     agent = kwargs["bindings"].public_agent
@@ -92,30 +93,24 @@ async def _take_response(original: Any, _: Any, args: Any, kwargs: Any) -> Any:
     return await original(*args, **kwargs)
 
 
+@wrapt.patch_function_wrapper(run_loop, "stream_step_items_to_queue")
 def _stream_items(original: Any, _: Any, args: Any, kwargs: Any) -> Any:
     """The SDK has no event for an input item, and would log a warning."""
     items, queue = args
     return original([item for item in items if not isinstance(item, InputItem)], queue)
 
 
+@wrapt.patch_function_wrapper(RunState, "_merge_generated_items_with_processed")
 def _merge_items(original: Any, _: Any, args: Any, kwargs: Any) -> Any:
     """Saving a paused run would repeat an item of its last response that has no provider's id."""
     items = original(*args, **kwargs)
     return list({getattr(item, "input_id", at): item for at, item in enumerate(items)}.values())
 
 
+@wrapt.patch_function_wrapper(turn_resolution, "check_for_final_output_from_tools")
 async def _check_for_final_output(original: Any, _: Any, args: Any, kwargs: Any) -> Any:
     """The model's own tools end a run only where `stop_at_tool_names` names them."""
     agent, results, run_context = args
     if not isinstance(agent.tool_use_behavior, dict):
         results = [r for r in results if not hasattr(r.tool.on_invoke_tool, STEPLESS)]
     return await original(agent, results, run_context)
-
-
-wrapt.wrap_function_wrapper(run_loop, "maybe_filter_model_input", _filter_input)
-wrapt.wrap_function_wrapper(run_loop, "get_single_step_result_from_response", _take_response)
-wrapt.wrap_function_wrapper(run_loop, "stream_step_items_to_queue", _stream_items)
-wrapt.wrap_function_wrapper(RunState, "_merge_generated_items_with_processed", _merge_items)
-wrapt.wrap_function_wrapper(
-    turn_resolution, "check_for_final_output_from_tools", _check_for_final_output
-)

@@ -18,13 +18,14 @@ from agents.mcp._compat import result_is_error
 
 from snapguard._model.errors import SnapguardError, UsageError
 from snapguard.integrations._shared.guarding import (
+    STEPLESS,
     Guarding,
     Refused,
     Reply,
     ReportedError,
     function_of,
 )
-from snapguard.integrations._shared.invocation import STEPLESS, Invocation
+from snapguard.integrations._shared.invocation import Invocation
 from snapguard.integrations._shared.late import Flight
 from snapguard.integrations._shared.model_tools import ModelTool
 
