@@ -28,7 +28,7 @@ class GuardedCall:
         self._params = {key: value for key, value in params.items() if key != "task"}
         self._state = results.state_in(params)
         self._reply: Reply | None = None
-        self._late: asyncio.Future[Reply] | None = None
+        self._abandoned: list[asyncio.Future[Reply]] = []  # the reply to a cancelled request
 
     async def answer(self, policy: Policy, rule: Rule) -> Json | types.ErrorData:
         assert rule.options is not None
@@ -53,8 +53,8 @@ class GuardedCall:
                 return results.with_note(refusal, _STALE_STATE)
             return refusal
         finally:
-            if self._late is not None:
-                self._link.in_background(self._record_late(self._late))
+            for reply in self._abandoned:
+                self._link.in_background(self._record_late(reply))
         if self._reply is None:
             assert ending.reused is not None
             return results.reused(ending.reused, recorded, described.get("outputSchema"))
@@ -72,13 +72,10 @@ class GuardedCall:
     async def _forward(self) -> Json:
         self._runner = context.here().runners[-1]
         questions = self._link.questions
-        self._reply = await self._link.ask("tools/call", self._params, self._abandon)
+        self._reply = await self._link.ask("tools/call", self._params, self._abandoned.append)
         return results.result_in(
             self._reply, resumed=self._state is not None, asked=self._link.questions > questions
         )
-
-    def _abandon(self, reply: "asyncio.Future[Reply]") -> None:
-        self._late = reply
 
     async def _record_late(self, reply: "asyncio.Future[Reply]") -> None:
         """Only a success settles it: an error may merely acknowledge the cancellation."""
