@@ -100,8 +100,7 @@ class _StoreDown(_StoreFault):
     def on_open(self, run_id: str) -> None:
         self.fail("The store is down")
 
-    def before_read(self, run_id: str) -> None:
-        self.on_open(run_id)
+    before_read = on_open
 
     def before_write(self, run_id: str, records: Sequence[Record]) -> None:
         self.on_open(run_id)

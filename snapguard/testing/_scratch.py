@@ -24,11 +24,8 @@ class ScratchStore:
         self._journals = JournalStore(folder, [self.key], Settings())
         self._journals.backend.prepare()
         self.store = Store(self._journals)
-
-    @property
-    def variables(self) -> dict[str, str]:
-        """What makes this store the default."""
-        return {"SNAPGUARD_STORE": str(self.folder), "SNAPGUARD_KEY": self.key}
+        # What makes this store the default.
+        self.variables = {"SNAPGUARD_STORE": str(folder), "SNAPGUARD_KEY": self.key}
 
     def run_ids(self) -> list[str]:
         """The latest first."""

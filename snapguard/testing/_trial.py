@@ -50,12 +50,8 @@ class Trial:
         self._effects.mkdir()
         self.scratch = ScratchStore(folder / "store")
         self.next_points: list[Point] = []  # those of the start that followed the last kill
-        inherited = {k: v for k, v in os.environ.items() if k not in MISLEADING_VARIABLES}
-        self._environment = {
-            **inherited,
-            **self.scratch.variables,
-            "SNAPGUARD_SWEEP_DIR": str(self._effects),
-        }
+        self._environment = {k: v for k, v in os.environ.items() if k not in MISLEADING_VARIABLES}
+        self._environment.update(self.scratch.variables, SNAPGUARD_SWEEP_DIR=str(self._effects))
 
     def run(self, kills: tuple[Point, ...]) -> Verdict:
         for point in kills:
