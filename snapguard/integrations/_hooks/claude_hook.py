@@ -115,8 +115,7 @@ def _guard(
         outside.withdraw(Call(journal, tool, bound), ticket)
         return None
     if isinstance(event, (PostToolUse, PostToolUseFailure)):
-        call = Call(journal, tool, bound)
-        step = outside.report(call, ticket, event.ending())
+        step = outside.report(Call(journal, tool, bound), ticket, event.ending())
         if step is None or step.status != "dirty":
             return None
         return {

@@ -128,11 +128,10 @@ def reused(step: Step, recorded: Any, schema: Any) -> Json:
         result, candidates = text_result(text), [recorded, {"result": recorded}]
     if isinstance(schema, dict):
         fitting = [data for data in candidates if data is not None and _fits(data, schema)]
-        result = (
-            result | {"structuredContent": fitting[0]}
-            if fitting
-            else _without_structure(result, schema)
-        )
+        if fitting:
+            result = result | {"structuredContent": fitting[0]}
+        else:
+            result = _without_structure(result, schema)
     return with_note(result, messages.reuse_notice(step), schema)
 
 

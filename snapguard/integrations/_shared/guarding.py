@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict, cast
 
 from snapguard._api.ambient import current_run
 from snapguard._api.entering import RunBlock, StoreLike, journals_of
@@ -143,15 +143,13 @@ class Guarding:
         """Raises `Refused`, the tool's own error, or a `SnapguardError` that ends the agent."""
         with _passed_on(), self.enter(source):
             ending = drive(self._answer(call, body, BLOCKING, flight))
-        reply: Reply = ending.unwrap()
-        return reply
+        return cast(Reply, ending.unwrap())
 
     async def acall(self, source: Any, call: Invocation, body: Body) -> Reply:
         with _passed_on():
             async with self.enter(source):
                 ending = await on_loop(self._answer(call, body, ASYNCIO, None))
-        reply: Reply = ending.unwrap()
-        return reply
+        return cast(Reply, ending.unwrap())
 
     async def _answer(
         self, call: Invocation, body: Body, driver: Driver, flight: late.Flight | None

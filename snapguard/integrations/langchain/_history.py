@@ -51,8 +51,7 @@ def _history(messages: list[AnyMessage]) -> History:
         elif isinstance(message, ToolMessage):
             history.add_result(message.tool_call_id)
         elif isinstance(message, AIMessage):
-            blocks = [block for block in message.content if isinstance(block, dict)]
-            if any(map(_is_compaction, blocks)):
+            if any(_is_compaction(block) for block in message.content if isinstance(block, dict)):
                 history.add_compaction()
             for call in message.tool_calls:
                 history.add_call(call["id"], call["name"], call["args"])

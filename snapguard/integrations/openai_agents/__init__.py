@@ -63,8 +63,7 @@ class _Team:
         for handoff in agent.handoffs:
             if not isinstance(handoff, Handoff):
                 self.enlist(handoff)
-                continue
-            if handoff._agent_ref is not None:
+            elif handoff._agent_ref is not None:
                 self.enlist(handoff._agent_ref())
             elif not hasattr(handoff.on_invoke_handoff, _GUARDED):
                 handoff.on_invoke_handoff = self._enlisting(handoff.on_invoke_handoff)
