@@ -51,8 +51,7 @@ def _history(messages: list[AnyMessage]) -> History:
         elif isinstance(message, ToolMessage):
             history.add_result(message.tool_call_id)
         elif isinstance(message, AIMessage):
-            blocks = [block for block in message.content if isinstance(block, dict)]
-            if any(map(_is_compaction, blocks)):
+            if any(_is_compaction(block) for block in message.content if isinstance(block, dict)):
                 history.add_compaction()
             for call in message.tool_calls:
                 history.add_call(call["id"], call["name"], call["args"])
@@ -66,6 +65,7 @@ def _is_compaction(block: dict[str, Any]) -> bool:
     )
 
 
+@wrapt.patch_function_wrapper(factory, "_build_commands")
 def _build_commands(build: Any, _: Any, args: Any, kwargs: Any) -> Any:
     """LangChain applies a middleware's command after the response, which is too late.
 
@@ -77,6 +77,3 @@ def _build_commands(build: Any, _: Any, args: Any, kwargs: Any) -> Any:
             result = [*command.update["messages"], *response.result]
             args = replace(response, result=result), [c for c in commands or () if c is not command]
     return build(*args, **kwargs)
-
-
-wrapt.wrap_function_wrapper(factory, "_build_commands", _build_commands)
