@@ -5,6 +5,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -217,14 +218,16 @@ def test_a_timeout_kills_all_that_the_command_started():
     assert (process.returncode, snapguard.inspect("r").step(1).timed_out) == (124, True)
 
 
-def test_a_script_that_is_stopped_does_not_go_on_to_its_next_line():
+def test_a_script_that_is_stopped_does_not_go_on_to_its_next_line(monkeypatch):
     # The idle commands spread the pids out, so that no other order puts parents first by chance.
     script = f"""nest() {{
         for _ in 1 2 3 4 5 6 7 8 9; do /bin/true; done
         if [ $1 = 0 ]; then echo $SNAPGUARD_EXEC; read go; else (nest $(($1 - 1))); fi
         {EFFECT}
     }}; nest 60"""
-    with start(script=script) as process:
+    kill = os.kill
+    monkeypatch.setattr(os, "kill", lambda *signalled: (kill(*signalled), time.sleep(0.005)))
+    with start(script=script) as process:  # on a busy machine, where a signal takes a while
         watchdog.Family(process.stdout.readline().strip()).send(signal.SIGTERM)
         process.communicate(timeout=100)
     assert (statuses(), effects()) == (["dirty"], [])
