@@ -135,7 +135,7 @@ class Run(Operator, Generic[M]):
         """
         import wrapt
 
-        place = context.place_in(self._session)
+        place = context.with_beside(context.place_in(self._session))
 
         def inside(work: Callable[[], Any]) -> Any:
             with context.Inside(context.carried(place)):

@@ -2,13 +2,15 @@
 
 import inspect
 
-from snapguard._engine import admission, bodies, context, refusals
+from snapguard._engine import admission, bodies, context, readers, refusals
 from snapguard._engine.bodies import Body
 from snapguard._engine.context import Place
 from snapguard._engine.drivers import Driver, turn_async
 from snapguard._engine.endings import Ending
+from snapguard._journal.journal import Journal
 from snapguard._model import records as r
 from snapguard._model.errors import SnapguardError
+from snapguard._model.step_state import StepState
 from snapguard._os import signals
 from snapguard._tools import doubts
 from snapguard._tools.call import Call
@@ -31,8 +33,10 @@ async def perform(
                 context.share_secrets(place, call.secrets)
             if call.has_optional_fields:
                 await _add_earlier_spellings(place, call, driver)
-            if context.has_streams() and not around:
-                await _note_streams(call, driver)
+            if context.has_streams() or readers.notes.get() or place.beside:
+                place = context.with_beside(place)
+                _note_beside(place, call)
+                await _refuse_if_1_0_misplaced(place, call, driver)
             runner = session.new_runner(session, call)
             answer = await runner.begin(driver)
         except SnapguardError as refusal:
@@ -44,7 +48,7 @@ async def perform(
 
         signals.deliver()  # the last moment at which nothing has happened
         runner.start()
-        inside = Place(session, place.scope, (*around, runner), place.outer)
+        inside = Place(session, place.scope, (*around, runner), place.outer, place.beside)
         if driver.is_async:
             ending = await bodies.run_async(inside, body, driver)
         elif runner.timeout is None:
@@ -71,21 +75,37 @@ async def _add_earlier_spellings(place: Place, call: Call, driver: Driver) -> No
     call.also_as(session.shapes[tool])
 
 
-async def _note_streams(call: Call, driver: Driver) -> None:
-    """A generator that waits inside a scope or a run may have been meant to lend it to this call.
+def _note_beside(place: Place, call: Call) -> None:
+    """Two calls that differ only in the generators beside them may be meant as two."""
+    has_scope = call.request.target is None
+    others = {
+        (other.session.journal.run_id, other.scope if has_scope else ()) for other in place.beside
+    } - {(call.journal.run_id, place.scope[:length]) for length in range(len(place.scope) + 1)}
+    if others:
+        call.traits = call.traits | {"beside ": call.short_digest(ascii(sorted(others)).encode())}
 
-    In 1.0 it did, so a call that 1.0 recorded there is doubtful, and never taken for new.
-    """
-    if (lent := context.between_items()) is None:
+
+async def _refuse_if_1_0_misplaced(place: Place, call: Call, driver: Driver) -> None:
+    """1.0 recorded a call wherever generators had left its context. It is never taken for new."""
+    leaked = context.leaked_in_1_0(place)
+    if not leaked or call.request.repeat == "run" or not (session := leaked[-1].session).is_open:
         return
-    journal = lent.session.journal
-    call.beside = journal.run_id, lent.scope
-    as_lent = Call(journal, call.tool, call.bound, lent.scope).request.identity
+    stacked: tuple[str, ...] = ()
+    for scope in (one.scope for one in leaked if one.session is session):
+        stacked += context.labels_beyond(stacked, scope)
+    # Any last part of its own scope may have been entered on top of those.
+    scopes = {stacked + place.scope[at:] for at in range(len(place.scope) + 1)}
+    spellings = [Call(session.journal, call.tool, call.bound, s).request.identity for s in scopes]
 
     def check() -> None:
-        for step in journal.read(lambda now: [now.finished(as_lent), *now.unfinished(as_lent)]):
-            if step and journal.detail(step.intent_record, r.Intent).traits is None:
-                raise refusals.ambiguous(journal, step, *doubts.LENT)
+        if not _matches(call.journal, call.request.identity):
+            for step in _matches(session.journal, sum(spellings, ())):
+                if session.journal.detail(step.intent_record, r.Intent).traits is None:
+                    raise refusals.ambiguous(session.journal, step, *doubts.MISPLACED)
 
-    if as_lent != call.request.identity and call.request.repeat != "run":
-        await driver.offload(check)
+    await driver.offload(check)
+
+
+def _matches(journal: Journal, identity: tuple[bytes, ...]) -> list[StepState]:
+    found = journal.read(lambda now: [now.finished(identity), *now.unfinished(identity)])
+    return list(filter(None, found))

@@ -10,7 +10,7 @@ from typing import Any, Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from snapguard._engine import streams
+from snapguard._engine import readers, streams
 from snapguard._engine.runner import Runner
 from snapguard._engine.session import Session
 from snapguard._model.errors import SnapguardError
@@ -27,6 +27,7 @@ class Place(Struct, frozen=True, eq=False):
     scope: tuple[str, ...] = ()
     runners: tuple[Runner, ...] = ()  # of this run's steps whose bodies it is in, outermost first
     outer: "Place | None" = None  # in the run around this one
+    beside: "tuple[Place, ...]" = ()  # in the generators that the code which led here was reading
 
     def outwards(self) -> Iterator["Place"]:
         place: Place | None = self
@@ -78,10 +79,23 @@ def of_waiting_streams() -> list[Place]:
     return [block.value for block in streams.entered_here() if block.frame.f_back is None]
 
 
-def between_items() -> Place | None:
-    """The place of the latest such generator, for code that is outside every generator's block."""
-    waiting = of_waiting_streams()
-    return waiting[-1] if waiting and streams.current() is None else None
+def with_beside(place: Place) -> Place:
+    """The place, knowing of the generators that this code reads."""
+    if not (readers.notes.get() or streams.origin.get()):
+        return place
+    read = (block.value for block in readers.being_read(place.session))
+    return replace(place, beside=tuple(dict.fromkeys((*place.beside, *read))))
+
+
+def leaked_in_1_0(place: Place) -> list[Place]:
+    """The places that 1.0 would have stacked up for this code, if not only its own."""
+    own, blocks = streams.current(), readers.leaked()
+    found = [*place.beside, *(block.value for block in blocks)]
+    plain, under = _plain.get()
+    if plain and own is not None and own is not under and not any(one is own for one in blocks):
+        return [plain, *found]  # its own block was lost between items
+    is_own = own is not None and all(map(own.is_inside, blocks))
+    return [] if is_own and not place.beside else found
 
 
 def place_in(session: Session) -> Place:
@@ -91,11 +105,16 @@ def place_in(session: Session) -> Place:
     return found if found is innermost else replace(found, outer=innermost)
 
 
+def labels_beyond(base: tuple[str, ...], scope: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(label for at, label in enumerate(scope) if base[at : at + 1] != (label,))
+
+
 def carried(bound: Place) -> Place:
     """A bound place, with the scopes and the step that its caller has entered since."""
-    now = place_in(bound.session)
-    added = (label for at, label in enumerate(now.scope) if bound.scope[at : at + 1] != (label,))
-    return replace(bound, scope=(*bound.scope, *added), runners=now.runners or bound.runners)
+    now = with_beside(place_in(bound.session))
+    scope = bound.scope + labels_beyond(bound.scope, now.scope)
+    beside = tuple(dict.fromkeys((*bound.beside, *now.beside)))
+    return replace(bound, scope=scope, runners=now.runners or bound.runners, beside=beside)
 
 
 def runners_in(copied: Context) -> tuple[Runner, ...]:
@@ -116,9 +135,16 @@ def share_secrets(place: Place, secrets: Secrets) -> None:
 def enter(place: Place, generator: FrameType | None) -> Callable[[], None]:
     """Make a place current for a user's block, which `generator` may keep open while it yields."""
     if generator is not None:
+        reader, under = current(), streams.current()
         block = streams.enter(generator, place, is_alone=_plain.get()[0] is None)
-        return functools.partial(streams.leave, block)
+        readers.note(block, under, reader and reader.session)
+        return functools.partial(_leave_stream, block)
     return functools.partial(_reset, place, _plain.set((place, streams.current())))
+
+
+def _leave_stream(block: streams.StreamBlock) -> None:
+    streams.leave(block)
+    readers.forget(block)
 
 
 def _reset(place: Place, token: Token[Any]) -> None:
@@ -139,6 +165,7 @@ class Inside:
     def __enter__(self) -> Self:
         self._token = _plain.set((self.place, streams.on_stack() if has_streams() else None))
         self._origin = streams.origin.set(None) if streams.origin.get() else None
+        self._notes = readers.notes.set(()) if readers.notes.get() else None  # the place has them
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -146,3 +173,6 @@ class Inside:
         if self._origin is not None:
             with suppress(ValueError):
                 streams.origin.reset(self._origin)
+        if self._notes is not None:
+            with suppress(ValueError):
+                readers.notes.reset(self._notes)

@@ -50,6 +50,7 @@ class _Origin(NamedTuple):
     coroutine: Any  # of its task, if it has one
     entered: tuple[StreamBlock, ...] = ()
     inherited: StreamBlock | None = None  # the block in which its task was made
+    suspected: StreamBlock | None = None  # or in which it may have been, by a callback
 
 
 open_blocks: dict[FrameType, list[StreamBlock]] = {}
@@ -83,15 +84,16 @@ def _running_loop() -> Any:
     return (asyncio := sys.modules.get("asyncio")) and asyncio._get_running_loop()
 
 
+def running_task() -> Any:
+    return sys.modules["asyncio"].current_task() if _running_loop() else None
+
+
 def enter(frame: FrameType, value: Any, *, is_alone: bool) -> StreamBlock:
     block = StreamBlock(value, frame, on_stack(), is_alone)
     open_blocks.setdefault(frame, []).append(block)
-    task = None
-    if loop := _running_loop():
-        task = sys.modules["asyncio"].current_task()
-        if type(factory := loop.get_task_factory()) is not _TaskFactory:
-            loop.set_task_factory(_TaskFactory(factory))
-    _note(block, task and task.get_coro())
+    if (loop := _running_loop()) and type(factory := loop.get_task_factory()) is not _TaskFactory:
+        loop.set_task_factory(_TaskFactory(factory))
+    _note(block, (task := running_task()) and task.get_coro())
     for caller in _stack(frame):
         if caller.f_code.co_qualname == "WorkerThread.run" and "future" in caller.f_locals:
             future = caller.f_locals["future"]
@@ -100,8 +102,8 @@ def enter(frame: FrameType, value: Any, *, is_alone: bool) -> StreamBlock:
 
 
 def _note(block: StreamBlock, coroutine: Any) -> None:
-    inherited = earlier.inherited if (earlier := origin.get()) else None
-    origin.set(_Origin(threading.get_ident(), coroutine, (*entered_here(), block), inherited))
+    made_in = earlier[3:] if (earlier := origin.get()) else (None, None)
+    origin.set(_Origin(threading.get_ident(), coroutine, (*entered_here(), block), *made_in))
 
 
 def _note_for_waiters(block: StreamBlock, future: Any) -> None:
@@ -146,6 +148,19 @@ def current() -> StreamBlock | None:
     return _innermost(stack if is_running else awaiting) or start.inherited
 
 
+def suspected() -> StreamBlock | None:
+    """The block that may have scheduled this callback, or made this task without the factory.
+
+    Its reader may equally have done so, so this is too weak to place a call by.
+    """
+    if (start := origin.get()) is None:
+        return None
+    is_own = (task := running_task()) and task.get_coro() is start.coroutine
+    if is_own or start.thread != threading.get_ident():
+        return start.suspected
+    return _innermost(_awaiting(start.coroutine)) or start.suspected
+
+
 def _sole_block() -> StreamBlock | None:
     """A thread may work on while its generator is between items, or be the consumer's."""
     entered = entered_here()
@@ -185,7 +200,7 @@ def _awaiting(link: Any) -> list[FrameType]:
 
 
 def _start_task(coroutine: Any) -> None:
-    origin.set(_Origin(threading.get_ident(), coroutine, (), current()))
+    origin.set(_Origin(threading.get_ident(), coroutine, (), current(), suspected()))
 
 
 class _TaskFactory:
@@ -195,7 +210,7 @@ class _TaskFactory:
         self._earlier = earlier
 
     def __call__(self, loop: Any, coroutine: Any, **options: Any) -> Any:
-        if open_blocks:
+        if open_blocks or origin.get():
             if options.get("context") is None:
                 options["context"] = contextvars.copy_context()
             # The given context may be the one in use, and a doubt is for the task's calls to raise.

@@ -84,7 +84,6 @@ class Call:
         self.tool = tool
         self.bound = bound
         self.undoes = undoes
-        self.beside: object = None  # the run and scope of a generator that waits between items
         self._stored: tuple[Intent, dict[bytes, bytes]] | None = None
         self._depth = journal.settings.nesting_limit
         self._scope = scope

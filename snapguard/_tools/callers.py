@@ -32,7 +32,6 @@ class Caller(Struct, frozen=True):
     receivers: _Remembered  # the instance, and credentials that have no value to compare
     captured: _Remembered  # what its closure held
     traits: dict[str, bytes]
-    beside: object
     made_it: bool
 
     def differs_from(self, other: "Caller", *, is_rebuilt: bool) -> str | None:
@@ -57,12 +56,7 @@ def caller_of(call: Call, *, made_it: bool) -> Caller:
                 receivers[name] = _remember(values[name])
         captured = _closure_of(tool) if tool.may_capture else captured
     return Caller(
-        weakref.ref(tool),
-        receivers or _NOTHING,
-        captured or _NOTHING,
-        call.traits,
-        call.beside,
-        made_it,
+        weakref.ref(tool), receivers or _NOTHING, captured or _NOTHING, call.traits, made_it
     )
 
 

@@ -19,9 +19,14 @@ _NAME_THEM = (
     "If they are two tools, give each its own name=. If they are one, give it both its present "
     "name as name= and a key=."
 )
-LENT = (
-    "a generator that holds a run or a scope was waiting between items",
-    "Such a block does not cover the code that reads the generator. Put the `with` in that code.",
+_PUT_IT_IN_THE_READER = (
+    "Such a block does not cover the code that reads the generator. Put a `with` in that code, but "
+    "only for the items that are left: the calls made so far would run again inside it."
+)
+MISPLACED = (
+    "release 1.0 recorded it in a run or scope that a generator had left open",
+    "If this code reads the generator, move the `with` into this code. Otherwise finish the run "
+    "with 1.0.",
 )
 
 
@@ -55,8 +60,6 @@ def _doubts(
         mine = callers.caller_of(call, made_it=False)
         if difference := earlier.differs_from(mine, is_rebuilt=is_rebuilt):
             yield Doubt(difference)
-    if earlier is not None and call.beside and earlier.beside not in (None, call.beside):
-        yield Doubt(*LENT)
     if arguments_differ(step, call):
         if call.has_blank_key:
             yield Doubt("its key is empty and its other arguments differ", "Give the key a value.")
@@ -91,6 +94,9 @@ def _about_trait(call: Call, name: str, was: bytes | None, is_strict: bool) -> I
     if kind == "type":
         if label in call.identifying:
             yield Doubt(f"{label!r} has another type, or differs beyond what its base type shows")
+    elif kind == "beside" and name in call.traits:
+        advice = _PUT_IT_IN_THE_READER if was else None
+        yield Doubt("a generator now holds another run or scope open", advice)
     elif was is None or name not in call.traits:
         return
     elif kind == "home":

@@ -290,27 +290,173 @@ def test_a_stream_outlasts_the_abandoned_one_whose_run_it_joined():
     assert snapguard.inspect("r").status == "completed"
 
 
-def campaigns(run):
-    for name in ("spring", "autumn"):
+def campaigns(run, names=("spring", "autumn")):
+    for name in names:
         with run.scope(name):
             yield name
 
 
-def test_a_reader_that_counts_on_a_generators_scope_is_refused_and_not_skipped():
-    with snapguard.run("r") as run, pytest.raises(snapguard.AmbiguousCall, match="generator"):
-        for _ in campaigns(run):
-            where("ana")
+@guard
+def follow_up(campaign):
+    where("ana")
 
 
-def test_a_call_that_1_0_recorded_in_a_generators_scope_is_not_repeated(monkeypatch):
+def in_a_task(run, name):
+    asyncio.run(awhere("ana"))
+
+
+def bound(run, name):
+    with ThreadPoolExecutor() as pool:
+        pool.submit(run.bind(where), "ana").result()
+
+
+def in_a_scope(run, name):
+    with run.scope("mail"):
+        where("ana")
+
+
+WAYS_TO_CALL = pytest.mark.parametrize(
+    "call",
+    [
+        pytest.param(lambda run, name: where("ana"), id="directly"),
+        pytest.param(lambda run, name: follow_up(name), id="in a tool"),
+        in_a_task,
+        bound,
+        in_a_scope,
+    ],
+)
+
+
+@WAYS_TO_CALL
+def test_a_reader_that_counts_on_a_generators_scope_is_refused_and_not_skipped(call):
     with snapguard.run("r") as run:
-        with monkeypatch.context() as as_it_was, run.scope("spring"):
-            as_it_was.setattr(where.__snapguard__, "home_trait", None)
-            where("ana")
+        for name in campaigns(run, ["spring"]):
+            call(run, name)
         with pytest.raises(snapguard.AmbiguousCall, match="generator"):
+            for name in campaigns(run, ["autumn"]):
+                call(run, name)
+
+
+def test_a_reader_that_resumes_at_a_later_item_is_refused_and_at_the_same_one_is_not():
+    program = script("""
+        send = guard(lambda: effect("sent"), name="send")
+        def campaigns(run):
+            with run.scope(sys.argv[1]):
+                yield
+        with snapguard.run("r") as run:
             for _ in campaigns(run):
-                where("ana")
-    assert labels("r") == ["ana"]
+                send()
+    """)
+    assert [python(program, name).returncode for name in ("spring", "spring")] == [0, 0]
+    assert "AmbiguousCall" in python(program, "autumn").stderr
+    assert effects() == ["sent"]
+
+
+def test_readers_that_are_generators_or_outlast_the_block_are_refused_too():
+    def stream():
+        with snapguard.run("stream") as run:
+            for _ in campaigns(run):
+                yield where("ana")
+
+    def two_loops():
+        with snapguard.run("two loops") as run:
+            for _ in campaigns(run):
+                for _ in campaigns(run, ["north"]):
+                    where("ana")
+
+    def bound_for_later():
+        with snapguard.run("bound") as run:
+            for send in [run.bind(where) for _ in campaigns(run)]:
+                send("ana")
+
+    async def tasks_for_later():
+        async with snapguard.run("tasks") as run:
+            await asyncio.gather(*[asyncio.create_task(awhere("ana")) for _ in campaigns(run)])
+
+    programs = lambda: list(stream()), two_loops, bound_for_later
+    for program in (*programs, lambda: asyncio.run(tasks_for_later())):
+        with pytest.raises(snapguard.AmbiguousCall, match="generator"):
+            program()
+
+
+def test_a_reader_in_a_run_of_its_own_or_with_a_target_does_not_count_on_the_scope():
+    patch = guard(lambda host: host, name="patch", target="host")
+    with snapguard.run("r") as run:
+        run.ledger.add(["web-01"])
+        for _ in campaigns(run):
+            patch("web-01")
+            with snapguard.run("audit"):
+                where("once")
+    assert (len(snapguard.inspect("r").steps()), labels("audit")) == (1, ["once"])
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        asyncio.Task,
+        lambda call: asyncio.wrap_future(
+            asyncio.run_coroutine_threadsafe(call, asyncio.get_running_loop())
+        ),
+    ],
+    ids=["Task", "run_coroutine_threadsafe"],
+)
+@pytest.mark.parametrize("take", [anext, lambda stream: asyncio.ensure_future(anext(stream))])
+def test_a_task_that_bypasses_the_factory_is_refused_and_not_skipped(start, take):
+    async def stream(run, name):
+        with run.scope(name):
+            yield
+            yield await start(awhere("ana"))
+
+    async def main():
+        async with snapguard.run("r") as run:
+            spring, autumn = stream(run, "spring"), stream(run, "autumn")
+            for one in (spring, autumn, spring):
+                await take(one)
+            with pytest.raises(snapguard.AmbiguousCall, match="generator"):
+                await take(autumn)
+            await spring.aclose()
+
+    asyncio.run(main())
+
+
+@contextlib.contextmanager
+def as_1_0_recorded(run, *scopes):
+    with pytest.MonkeyPatch.context() as as_it_was, contextlib.ExitStack() as stack:
+        for tool in (where, awhere):
+            as_it_was.setattr(tool.__snapguard__, "home_trait", None)
+        for label in scopes:
+            stack.enter_context(run.scope(label))
+        yield
+
+
+@WAYS_TO_CALL
+def test_a_call_that_1_0_recorded_in_a_generators_scope_is_not_repeated(call):
+    with snapguard.run("r") as run:
+        with as_1_0_recorded(run, "spring"):
+            call(run, "before")
+        with pytest.raises(snapguard.AmbiguousCall, match="generator"):
+            for name in campaigns(run, ["spring"]):
+                call(run, name)
+
+
+def test_a_generators_own_call_that_1_0_misplaced_is_not_repeated():
+    def stream(run, name):
+        with run.scope(name):
+            yield
+            yield where("ana")
+
+    with snapguard.run("in turn") as run:
+        with as_1_0_recorded(run, "spring", "autumn"):
+            where("ana")
+        with pytest.raises(snapguard.AmbiguousCall, match=r"1\.0"):
+            list(zip(stream(run, "spring"), stream(run, "autumn"), strict=True))
+    with snapguard.run("a context for each item") as run:
+        with as_1_0_recorded(run):
+            where("ana")
+        spring = stream(run, "spring")
+        contextvars.copy_context().run(next, spring)
+        with pytest.raises(snapguard.AmbiguousCall, match=r"1\.0"):
+            contextvars.copy_context().run(next, spring)
 
 
 @pytest.fixture

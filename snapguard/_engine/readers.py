@@ -1,0 +1,57 @@
+"""The blocks that generators held open beside some code, and that the code may count on.
+
+Such a block does not cover the generator's reader, although in 1.0 it did. These notes leak from a
+generator just as the block then did, so they show which calls are doubtful. They never place one.
+"""
+
+import threading
+from contextvars import ContextVar
+from typing import NamedTuple
+
+from snapguard._engine import streams
+from snapguard._engine.streams import StreamBlock
+
+
+class _Note(NamedTuple):
+    block: StreamBlock
+    under: StreamBlock | None  # the block that its reader was in
+    run: object  # its reader's session, if any
+    reader: tuple[int, int]
+
+    @property
+    def counts(self) -> bool:
+        """A task or thread that was started beside a block may outlast it."""
+        return self.block.is_open or self.reader != _this_reader()
+
+
+notes: ContextVar[tuple[_Note, ...]] = ContextVar("snapguard notes", default=())
+
+
+def _this_reader() -> tuple[int, int]:
+    return threading.get_ident(), id(streams.running_task())
+
+
+def note(block: StreamBlock, under: StreamBlock | None, run: object) -> None:
+    earlier = (one for one in notes.get() if one.counts)
+    notes.set((*earlier, _Note(block, under, run, _this_reader())))
+
+
+def forget(block: StreamBlock) -> None:
+    notes.set(tuple(one for one in notes.get() if one.block is not block))
+
+
+def leaked() -> list[StreamBlock]:
+    """All that reached this context, oldest first."""
+    return [one.block for one in notes.get() if one.counts]
+
+
+def being_read(run: object) -> list[StreamBlock]:
+    """Those of the generators that this code reads, unless it has entered another run since."""
+    found = [streams.current()]
+    if (suspected := streams.suspected()) and suspected is not found[0]:
+        return [suspected]
+    for one in notes.get():
+        is_read = any(one.under is block for block in found)
+        if is_read and one.counts and run in (one.run, one.block.value.session):
+            found.append(one.block)
+    return list(filter(None, found[1:]))
