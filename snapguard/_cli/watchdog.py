@@ -69,6 +69,11 @@ def _watch() -> None:
     """Standard input gives the command's pid, and ends when `exec` does."""
     sys.path.append(sys.argv[1])  # the folder that has psutil, which -I and -S hide
     if leader := sys.stdin.buffer.read():
+        for send in (os.killpg, os.kill):  # at once, because finding the rest takes a while
+            try:  # noqa: SIM105 - contextlib would slow the start
+                send(int(leader), signal.SIGSTOP)
+            except OSError:
+                pass
         family = Family(os.environ[MARK], int(leader))
         pause = 0.01
         # What cannot be killed is outlived, so that a rerun sees that it is still there.
