@@ -20,7 +20,7 @@ from snapguard._journal.stored import StoredStep
 from snapguard._model import errors
 from snapguard._model.rules import admitting
 from snapguard._model.step import Applied, NotApplied, Step
-from snapguard._tools.call import target_text
+from snapguard._tools.call import Call, target_text
 from snapguard._tools.options import parse_options
 from snapguard._tools.tool import Bound, Tool
 from snapguard._values.redact import redact_text
@@ -138,9 +138,15 @@ class GuardedCommand:
             except errors.SnapguardError as refusal:
                 self._refuse(refusal)
             else:
-                if ending.reused is not None:
-                    self._say_done(ending.reused)
                 ending.unwrap()
+                if self._step is None and (finished := ending.reused or self._replayed()):
+                    self._say_done(finished)
+
+    def _replayed(self) -> StoredStep | None:
+        journal = context.here().session.journal
+        identity = Call(journal, self._tool, self._bound).request.identity
+        step = journal.read(lambda state: state.finished(identity))
+        return StoredStep(journal, step) if step else None
 
     def _say_done(self, finished: StoredStep) -> None:
         warn(f"Already done by step {finished.number}, so it was not run.")

@@ -295,7 +295,7 @@ def test_a_bad_fixture_says_what_is_wrong():
         "not JSON": text[:-20].encode(),
         "it is not JSON": b"[" * 100_000,
         "not a fixture": b"[]",
-        "Upgrade": text.replace('fixture": 1', 'fixture": 2').encode(),
+        "Upgrade": text.replace('fixture": 1', 'fixture": 99').encode(),
         "record 4: 'Begun' is no kind": text.replace("Began", "Begun").encode(),
         "record 5: it refers": text.replace('"step": 1', '"step": 9').encode(),
         "identity_key": text.replace("identity_key", "key", 1)

@@ -309,3 +309,11 @@ def test_a_marked_process_is_found_until_it_ends():
         cat.stdin.close()
         os.waitid(os.P_PID, cat.pid, os.WEXITED | os.WNOWAIT)
         assert watchdog.Family(mark, cat.pid).members() == set()
+
+
+def test_a_replayed_command_says_that_it_did_not_run():
+    execute()
+    command = (sys.executable, "-m", "snapguard", "exec", "r", "--", "sh", "-c", EFFECT)
+    replayed = support.cli("replay", "r", "--", *command)
+    assert (replayed.returncode, effects()) == (0, ["1"])
+    assert "Already done by step 1" in replayed.stderr

@@ -99,10 +99,10 @@ def test_the_fixture_replays():
 def test_a_newer_format_is_refused(store):
     shutil.copytree(HERE / "store", store)
     with closing(sqlite3.connect(next(store.glob("runs/*/journal.db")))) as database, database:
-        database.execute("UPDATE run SET format = 2")
-    Path("run").write_bytes((HERE / "run.sgrun").read_bytes().replace(b"run\n\1", b"run\n\2", 1))
+        database.execute("UPDATE run SET format = 99")
+    Path("run").write_bytes((HERE / "run.sgrun").read_bytes().replace(b"run\n\1", b"run\n\77", 1))
     fixture = (HERE / "fixture.json").read_text()
-    Path("fixture").write_text(fixture.replace('_fixture": 1', '_fixture": 2'))
+    Path("fixture").write_text(fixture.replace('_fixture": 1', '_fixture": 99'))
     for attempt in (
         snapguard.run(RUN).__enter__,
         lambda: snapguard.connect("other").import_run("run"),

@@ -184,6 +184,6 @@ def test_records_that_vanish_under_a_live_run():
 
 
 def test_a_newer_format_is_refused(finished):
-    sql("UPDATE run SET format = 2")
+    sql("UPDATE run SET format = 99")
     with pytest.raises(snapguard.NewerFormat, match="Upgrade"):
         agent()

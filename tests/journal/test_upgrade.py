@@ -103,6 +103,7 @@ require_format(journals.journal({RUN!r}), journals.keyring(), 2)
 
 
 def test_a_release_that_does_not_read_the_format_refuses_it_by_name(monkeypatch):
+    monkeypatch.setattr(formats, "NEWEST", 1)
     python(agent := script(AGENT), 0)
     opened_before = snapguard.inspect("r")
     assert opened_before.status == "completed"
