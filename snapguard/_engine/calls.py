@@ -82,7 +82,8 @@ def _note_beside(place: Place, call: Call) -> None:
         (other.session.journal.run_id, other.scope if has_scope else ()) for other in place.beside
     } - {(call.journal.run_id, place.scope[:length]) for length in range(len(place.scope) + 1)}
     if others:
-        call.traits = call.traits | {"beside ": call.short_digest(ascii(sorted(others)).encode())}
+        digests = (call.short_digest(ascii(other).encode()) for other in sorted(others))
+        call.traits = call.traits | {"beside ": b"".join(digests)}
 
 
 async def _refuse_if_1_0_misplaced(place: Place, call: Call, driver: Driver) -> None:

@@ -136,7 +136,9 @@ def enter(place: Place, generator: FrameType | None) -> Callable[[], None]:
     """Make a place current for a user's block, which `generator` may keep open while it yields."""
     if generator is not None:
         reader, under = current(), streams.current()
-        block = streams.enter(generator, place, is_alone=_plain.get()[0] is None)
+        plain = _plain.get()[0]
+        shares_run = plain is not None and plain.session is place.session
+        block = streams.enter(generator, place, is_alone=plain is None, shares_run=shares_run)
         readers.note(block, under, reader and reader.session)
         return functools.partial(_leave_stream, block)
     return functools.partial(_reset, place, _plain.set((place, streams.current())))

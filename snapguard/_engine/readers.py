@@ -11,6 +11,8 @@ from typing import NamedTuple
 from snapguard._engine import streams
 from snapguard._engine.streams import StreamBlock
 
+_ABANDONED = 8  # blocks that are remembered after another context has closed them
+
 
 class _Note(NamedTuple):
     block: StreamBlock
@@ -32,8 +34,9 @@ def _this_reader() -> tuple[int, int]:
 
 
 def note(block: StreamBlock, under: StreamBlock | None, run: object) -> None:
-    earlier = (one for one in notes.get() if one.counts)
-    notes.set((*earlier, _Note(block, under, run, _this_reader())))
+    earlier = notes.get()
+    kept = (one for at, one in enumerate(earlier) if one.counts or at >= len(earlier) - _ABANDONED)
+    notes.set((*kept, _Note(block, under, run, _this_reader())))
 
 
 def forget(block: StreamBlock) -> None:
@@ -41,8 +44,8 @@ def forget(block: StreamBlock) -> None:
 
 
 def leaked() -> list[StreamBlock]:
-    """All that reached this context, oldest first."""
-    return [one.block for one in notes.get() if one.counts]
+    """All that reached this context, oldest first. One that was closed elsewhere stayed in 1.0."""
+    return [one.block for one in notes.get() if one.block.value.session.is_open]
 
 
 def being_read(run: object) -> list[StreamBlock]:

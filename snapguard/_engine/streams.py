@@ -17,8 +17,10 @@ from types import AsyncGeneratorType, FrameType
 from typing import Any, NamedTuple
 
 from snapguard._model.errors import NoActiveRun
+from snapguard._os.clock import Deadline
 
 _GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+_LONGEST_BETWEEN_ITEMS = 5.0
 _ENTERING = ("__enter__", "__aenter__", "enter_context", "enter_async_context")
 # These resume a generator to set something up for other code, which is meant to be inside it.
 _PROVIDERS = {
@@ -34,6 +36,7 @@ class StreamBlock(NamedTuple):
     frame: FrameType
     around: "StreamBlock | None"  # the one that it was entered in
     is_alone: bool  # its consumer is in no run
+    shares_run: bool  # its consumer is in the same run
 
     @property
     def is_open(self) -> bool:
@@ -88,16 +91,18 @@ def running_task() -> Any:
     return sys.modules["asyncio"].current_task() if _running_loop() else None
 
 
-def enter(frame: FrameType, value: Any, *, is_alone: bool) -> StreamBlock:
-    block = StreamBlock(value, frame, on_stack(), is_alone)
+def enter(frame: FrameType, value: Any, *, is_alone: bool, shares_run: bool) -> StreamBlock:
+    block = StreamBlock(value, frame, on_stack(), is_alone, shares_run)
     open_blocks.setdefault(frame, []).append(block)
     if (loop := _running_loop()) and type(factory := loop.get_task_factory()) is not _TaskFactory:
         loop.set_task_factory(_TaskFactory(factory))
     _note(block, (task := running_task()) and task.get_coro())
     for caller in _stack(frame):
-        if caller.f_code.co_qualname == "WorkerThread.run" and "future" in caller.f_locals:
-            future = caller.f_locals["future"]
-            future.get_loop().call_soon_threadsafe(_note_for_waiters, block, future)
+        if caller.f_code.co_qualname == "WorkerThread.run":
+            if future := (variables := caller.f_locals).get("future"):
+                future.get_loop().call_soon_threadsafe(_note_for_waiters, block, future)
+            if type(variables) is dict:  # a copy that the frame keeps, and the generator with it
+                variables.clear()
     return block
 
 
@@ -167,8 +172,14 @@ def _sole_block() -> StreamBlock | None:
     if not entered:
         return None
     last = entered[-1]
-    if all(map(last.is_inside, entered)) and (last.frame.f_back or last.is_alone):
-        return last
+    if all(map(last.is_inside, entered)):
+        # A reader that is waiting for this thread will not ask for another item.
+        deadline = Deadline(_LONGEST_BETWEEN_ITEMS if last.shares_run else 0)
+        while not (is_its_own := last.frame.f_back or last.is_alone):
+            if not (last.is_open and deadline.pause(0.005)):
+                break
+        if is_its_own:
+            return last
     raise NoActiveRun(
         "This thread may belong to a generator that holds a run or scope open, or to the code "
         "that reads it, so nothing was done. Give the thread its run with run.bind(fn)."

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from snapguard._model import records as r
 from snapguard._model.step_state import StepState
 from snapguard._tools import callers, traits
-from snapguard._tools.call import Call
+from snapguard._tools.call import SHORT_DIGEST, Call
 from snapguard._tools.tool import Home, Tool, defined_tools
 from snapguard._values.tree import unpack
 
@@ -20,8 +20,9 @@ _NAME_THEM = (
     "name as name= and a key=."
 )
 _PUT_IT_IN_THE_READER = (
-    "Such a block does not cover the code that reads the generator. Put a `with` in that code, but "
-    "only for the items that are left: the calls made so far would run again inside it."
+    "Such a block does not cover the code that reads the generator. If this is the same call, make "
+    "it outside the loop. If it is not, put a `with` in the loop, but only for the items that are "
+    "left: the calls made so far would run again inside it."
 )
 MISPLACED = (
     "release 1.0 recorded it in a run or scope that a generator had left open",
@@ -95,8 +96,10 @@ def _about_trait(call: Call, name: str, was: bytes | None, is_strict: bool) -> I
         if label in call.identifying:
             yield Doubt(f"{label!r} has another type, or differs beyond what its base type shows")
     elif kind == "beside" and name in call.traits:
-        advice = _PUT_IT_IN_THE_READER if was else None
-        yield Doubt("a generator now holds another run or scope open", advice)
+        # Generators come and go around a reader. Only one in place of another is a sign.
+        before, now = (set(_digests_in(trait)) for trait in (was or b"", call.traits[name]))
+        advice = _PUT_IT_IN_THE_READER if before - now and now - before else None
+        yield Doubt("the runs and scopes that generators hold beside it differ", advice)
     elif was is None or name not in call.traits:
         return
     elif kind == "home":
@@ -121,6 +124,10 @@ def _about_trait(call: Call, name: str, was: bytes | None, is_strict: bool) -> I
         yield Doubt(f"it was made on an instance with another {label}")
     elif kind != "lambda":
         yield Doubt(f"{label} has another value", None)
+
+
+def _digests_in(joined: bytes) -> Iterator[bytes]:
+    return (joined[at : at + SHORT_DIGEST] for at in range(0, len(joined), SHORT_DIGEST))
 
 
 def _still_exists(call: Call, name: str, digest: bytes) -> bool:

@@ -1,15 +1,21 @@
 """Runs and scopes that a generator holds open while it yields."""
 
 import asyncio
+import collections
 import contextlib
 import contextvars
+import gc
+import itertools
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from starlette.concurrency import iterate_in_threadpool
+from starlette.concurrency import iterate_in_threadpool, run_in_threadpool
 
 import snapguard
 from snapguard import NoActiveRun, guard
+from snapguard._engine import streams
+from snapguard._os.clock import Deadline
 from tests.support import effects, python, script
 
 
@@ -419,6 +425,55 @@ def test_a_task_that_bypasses_the_factory_is_refused_and_not_skipped(start, take
     asyncio.run(main())
 
 
+def test_a_readers_own_calls_resume_when_its_streams_are_read_in_another_order():
+    def in_turn(*several):
+        return itertools.chain.from_iterable(zip(*several, strict=True))
+
+    for order in (in_turn, itertools.chain):
+        turns = collections.Counter()
+        with snapguard.run("reader"):
+            for who in order(agent("north"), agent("south")):
+                turns[who] += 1
+                where(f"{who} {turns[who]}")
+    assert len(labels("reader")) == 6
+
+
+def test_a_streams_thread_waits_for_the_next_item_if_its_reader_is_in_the_same_run(monkeypatch):
+    is_waiting, pause = threading.Event(), Deadline.pause
+    monkeypatch.setattr(Deadline, "pause", lambda *given: is_waiting.set() or pause(*given))
+    may_call = threading.Event()
+
+    def stream(run):
+        with run.scope("turn"), ThreadPoolExecutor() as pool:
+            call = pool.submit(contextvars.copy_context().run, lambda: may_call.wait() and where(1))
+            yield
+            yield call.result()
+
+    with snapguard.run("r") as run:
+        items = stream(run)
+        next(items), is_waiting.clear(), may_call.set()
+        assert is_waiting.wait(60)
+        assert list(items) == ["r"]
+        with run.scope("turn"):
+            where(1)
+        assert labels("r") == [1]
+        monkeypatch.setattr(streams, "_LONGEST_BETWEEN_ITEMS", 0.01)
+        for _ in campaigns(run):
+            with pytest.raises(NoActiveRun, match=r"run\.bind"):
+                in_a_thread("the reader's")
+
+
+def test_a_stream_that_is_dropped_under_a_thread_pool_lets_go_of_its_run():
+    async def main():
+        async with contextlib.aclosing(iterate_in_threadpool(agent("r"))) as items:
+            await anext(items)
+        await run_in_threadpool(int)  # the idle thread has let go of its last job
+        gc.collect()
+        return snapguard.inspect("r").status
+
+    assert asyncio.run(main()) == "interrupted"
+
+
 @contextlib.contextmanager
 def as_1_0_recorded(run, *scopes):
     with pytest.MonkeyPatch.context() as as_it_was, contextlib.ExitStack() as stack:
@@ -437,6 +492,23 @@ def test_a_call_that_1_0_recorded_in_a_generators_scope_is_not_repeated(call):
         with pytest.raises(snapguard.AmbiguousCall, match="generator"):
             for name in campaigns(run, ["spring"]):
                 call(run, name)
+
+
+def test_a_call_that_1_0_recorded_in_an_abandoned_generators_scope_is_not_repeated():
+    async def preview(run):
+        with run.scope("preview"):
+            yield
+
+    async def main():
+        async with snapguard.run("r") as run:
+            with as_1_0_recorded(run, "preview"):
+                where("ana")
+            await anext(items := preview(run))
+            await asyncio.ensure_future(items.aclose())  # as the loop does after a `break`
+            with pytest.raises(snapguard.AmbiguousCall, match=r"1\.0"):
+                where("ana")
+
+    asyncio.run(main())
 
 
 def test_a_generators_own_call_that_1_0_misplaced_is_not_repeated():
