@@ -123,11 +123,11 @@ SYSTEMS = {f.__name__: f for f in (floor, snapguard, reconciling, dbos, langgrap
 def main(system, location, job, calls):
     run, calls = SYSTEMS[system](), int(calls)
     results = [os.urandom(512).hex() for _ in range(calls)]
-    executed = []
+    executed, has_effects = [], job == "effects"
 
     def tool(n):
         executed.append(n)
-        if job == "effects":
+        if has_effects:
             with open("effects", "a") as effects:
                 effects.write(f"{n}\n")
             print(n, flush=True)

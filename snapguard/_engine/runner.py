@@ -66,9 +66,15 @@ class Runner:
 
     async def begin(self, driver: Driver) -> Ending | None:
         """None once the intent is durable and the body may start. Raises a refusal."""
-        self.call.stored()  # templates read the arguments, which is for the caller's thread to do
+        request = self.call.request
+        # Only a guess, which spares a resumed program a snapshot for each finished call.
+        may_start = request.repeat == "run" or not self.journal.state.finished(request.identity)
         while True:
-            build = partial(self._decide_in_line, self.executor.memory_before())
+            memory = None
+            if may_start:
+                self.call.stored()  # templates read the arguments, so the caller's thread does it
+                memory = self.executor.memory_before()
+            build, may_start = partial(self._decide_in_line, memory), True
             job = Job(build, self.call.keys, committed=self._note_decision)
             self.phase = "deciding"
             try:
@@ -85,12 +91,14 @@ class Runner:
             if ending := await self._follow(decision, driver):
                 return ending
 
-    def _decide_in_line(self, memory: Memorize, draft: Draft) -> Any:
+    def _decide_in_line(self, memory: Memorize | None, draft: Draft) -> Any:
         if self.phase != "deciding":
             return None  # its caller has gone
         self.executor.check_may_start(draft)
         decision = self._decide(draft)
         if type(decision) is Start:
+            if memory is None:
+                return None  # to decide again, with a snapshot
             add = admission.add_intent
             return add(draft, self.call, self.executor, decision.retry_of, memory(draft))
         if type(decision) is Reuse:

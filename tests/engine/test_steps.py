@@ -470,3 +470,19 @@ def test_each_retry_in_an_outage_asks_once_and_the_recovery_settles_them_all():
         is_up.append(True)
         charge()
         assert run.dirty() == []
+
+
+def test_a_reuse_takes_no_snapshot_and_a_call_that_only_looked_finished_does(monkeypatch):
+    send = guard(lambda n: n, name="send")
+    with snapguard.run("r") as run:
+        send(1)
+        run.memory.cursors["row"] = object()
+        assert send(1) == 1
+        run.memory.cursors["row"] = 2
+        state = type(run._journal.state)
+        finished, guesses = state.finished, [True]
+        monkeypatch.setattr(
+            state, "finished", lambda *a: guesses.pop() if guesses else finished(*a)
+        )
+        send(2)
+    assert snapguard.inspect("r").step(2).memory.cursors == {"row": 2}
