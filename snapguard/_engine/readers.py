@@ -40,7 +40,9 @@ def note(block: StreamBlock, under: StreamBlock | None, run: object) -> None:
 
 
 def forget(block: StreamBlock) -> None:
-    notes.set(tuple(one for one in notes.get() if one.block is not block))
+    rest = tuple(one for one in notes.get() if one.block is not block)
+    if len(rest) < len(notes.get()):  # the collector closes a generator in anyone's context
+        notes.set(rest)
 
 
 def leaked() -> list[StreamBlock]:
