@@ -53,10 +53,7 @@ class Family:
     def send(self, number: int) -> set[int]:
         """Parents go first: a shell that outlived its child would run its next line."""
         for pid in (members := self._parents_first()):
-            try:  # noqa: SIM105 - contextlib would slow the start
-                os.kill(pid, number)
-            except OSError:
-                pass
+            _signal_if_there(pid, number)
         return set(members)
 
     def kill(self) -> set[int]:
@@ -65,15 +62,20 @@ class Family:
         return self.send(signal.SIGKILL)
 
 
+def _signal_if_there(pid: int, number: int) -> None:
+    try:  # noqa: SIM105 - contextlib would slow the start
+        os.kill(pid, number)
+    except OSError:
+        pass
+
+
 def _watch() -> None:
     """Standard input gives the command's pid, and ends when `exec` does."""
     sys.path.append(sys.argv[1])  # the folder that has psutil, which -I and -S hide
     if leader := sys.stdin.buffer.read():
-        for send in (os.killpg, os.kill):  # at once, because finding the rest takes a while
-            try:  # noqa: SIM105 - contextlib would slow the start
-                send(int(leader), signal.SIGSTOP)
-            except OSError:
-                pass
+        # Its group and itself at once, because finding the rest takes a while.
+        _signal_if_there(-int(leader), signal.SIGSTOP)
+        _signal_if_there(int(leader), signal.SIGSTOP)
         family = Family(os.environ[MARK], int(leader))
         pause = 0.01
         # What cannot be killed is outlived, so that a rerun sees that it is still there.

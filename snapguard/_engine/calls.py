@@ -97,6 +97,8 @@ async def _refuse_if_1_0_misplaced(place: Place, call: Call, driver: Driver) -> 
         stacked += context.labels_beyond(stacked, scope)
     # Any last part of its own scope may have been entered on top of those.
     scopes = {stacked + place.scope[at:] for at in range(len(place.scope) + 1)}
+    if session is place.session:
+        scopes.discard(place.scope)  # which is the call itself, and costly to spell again
     spellings = [Call(session.journal, call.tool, call.bound, s).request.identity for s in scopes]
 
     def check() -> None:

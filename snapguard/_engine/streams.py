@@ -107,8 +107,9 @@ def enter(frame: FrameType, value: Any, *, is_alone: bool, shares_run: bool) -> 
 
 
 def _note(block: StreamBlock, coroutine: Any) -> None:
-    made_in = earlier[3:] if (earlier := origin.get()) else (None, None)
-    origin.set(_Origin(threading.get_ident(), coroutine, (*entered_here(), block), *made_in))
+    thread, entered = threading.get_ident(), (*entered_here(), block)
+    earlier = origin.get() or _Origin(thread, coroutine)
+    origin.set(earlier._replace(thread=thread, coroutine=coroutine, entered=entered))
 
 
 def _note_for_waiters(block: StreamBlock, future: Any) -> None:

@@ -159,7 +159,7 @@ class Chain:
         for encoded in records:
             row = self.sealer.seal(tips[-1], encoded.head_bytes, encoded.payload_bytes)
             rows.append(row)
-            tips.append(tuple.__new__(Tip, row[:2]))  # in C
+            tips.append(Tip(row.seq, row.tag))
         tip = tips[-1]
         for probe in probes.installed:
             probe.before_write(self.run_id, [encoded.head.record for encoded in records])

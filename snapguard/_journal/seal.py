@@ -82,7 +82,7 @@ class Sealer:
         tag = sealed[-_TAG:]
         if payload:
             payload = encrypt(self._cipher, _compress(payload), self._place(b"b", seq, tag))
-        return tuple.__new__(Row, (seq, tag, sealed[:-_TAG], payload))  # in C
+        return Row(seq, tag, sealed[:-_TAG], payload)
 
     def open_head(self, seq: int, previous_tag: bytes, tag: bytes, head: bytes) -> bytes:
         if type(head) is not bytes or type(tag) is not bytes or len(tag) != _TAG:

@@ -143,7 +143,7 @@ class Snapshotter:
         self._large = large
         snapshot = tree.pack(Snapshot(self._version, self._class_name, parts))
         blobs[digest := self._digest(snapshot)] = snapshot
-        return tuple.__new__(Capture, (self._last.order + 1, digest, blobs))  # in C
+        return Capture(self._last.order + 1, digest, blobs)
 
     def _report_size(self, fields: dict[str, bytes], size: int) -> None:
         limits = self._settings

@@ -63,8 +63,7 @@ def keep_result(
             cleaned != tree.pack(redact_tree(whole))  # which is how it is shown anyway
         ):
             shown = cleaned
-    outcome = r.Outcome(place(journal, stored, blobs, shown=shown), hint)
-    return tuple.__new__(Kept, (outcome, blobs))  # in C
+    return Kept(r.Outcome(place(journal, stored, blobs, shown=shown), hint), blobs)
 
 
 def keep_error(error: BaseException, secrets: Collection[str] = ()) -> tuple[str, r.Outcome]:

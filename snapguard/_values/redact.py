@@ -110,13 +110,13 @@ def _named(name: str, value: Tree, known: Secrets | None, found: Secrets | None)
     return REDACTED
 
 
-def secrets_of(tree: Tree, reach: Reach | None = None) -> Secrets:
+def secrets_of(tree: Tree) -> Secrets:
     """Every text by which a value that is a credential as a whole could be echoed."""
     found = Secrets()
     for text in _leaves(tree):
         _text(text, None, found)
         for part in _with_and_without_scheme(text):
-            found.add(part, _reach(part) if reach is None else reach)
+            found.add(part, _reach(part))
     return found
 
 

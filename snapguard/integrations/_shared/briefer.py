@@ -68,7 +68,7 @@ class History:
 class _Mark(NamedTuple):
     """Where a run stood. The defaults are those of a run in which nothing has happened."""
 
-    position: int = 0
+    seq: int = 0
     memory: bytes | None = None
     first_open_step: int = 1  # a crash can dirty this step and later ones
     crashes: int = 0
@@ -79,7 +79,7 @@ def next_briefing(journal: Journal, history: History, max_chars: int) -> str | N
     """The message to add to the end of the history, if the model needs one. Blocks."""
     # Taken first, so that a change made meanwhile is told twice instead of never.
     now, files = _present(journal)
-    previous, then, calls = _last_briefing(journal, history, now.position)
+    previous, then, calls = _last_briefing(journal, history, now.seq)
     if previous or not _has_more_steps_than(journal, len(calls)):
         changes = _changes(journal, then, now, calls)
         changes.files = files if now.files != then.files else {}
@@ -88,7 +88,7 @@ def next_briefing(journal: Journal, history: History, max_chars: int) -> str | N
     mark = _base64(msgspec.msgpack.encode(now))
     room = max_chars - len(_HEADER.format(f"{mark}.{_base64(bytes(8))}"))
     text = news(journal, changes, room) if previous else briefing(journal, room)
-    signature = _signature(journal, now.position, previous, mark, text)
+    signature = _signature(journal, now.seq, previous, mark, text)
     return _HEADER.format(f"{mark}.{signature}") + text
 
 
@@ -108,9 +108,9 @@ def _base64(data: bytes) -> str:
     return base64.urlsafe_b64encode(data).decode().rstrip("=")
 
 
-def _signature(journal: Journal, position: int, previous: str, mark: str, text: str) -> str:
+def _signature(journal: Journal, seq: int, previous: str, mark: str, text: str) -> str:
     """With the record's tag, a mark means nothing in a journal that has taken another course."""
-    signed = ascii(("briefing", journal.tip_at(position).tag, previous, mark, text))
+    signed = ascii(("briefing", journal.tip_at(seq).tag, previous, mark, text))
     return _base64(journal.sealer.digest(signed.encode())[:8])
 
 
@@ -129,8 +129,8 @@ def _last_briefing(
                 mark = msgspec.msgpack.decode(base64.urlsafe_b64decode(encoded + "=="), type=_Mark)
             except (ValueError, msgspec.DecodeError):
                 continue
-            if 0 < mark.position <= end and any(
-                hmac.compare_digest(signature, _signature(journal, mark.position, p, encoded, text))
+            if 0 < mark.seq <= end and any(
+                hmac.compare_digest(signature, _signature(journal, mark.seq, p, encoded, text))
                 for p in ("", last)
             ):
                 last, then, calls = signature, mark, []
@@ -150,12 +150,12 @@ def _changes(journal: Journal, then: _Mark, now: _Mark, calls: list[ModelCall]) 
     """What happened between two marks that the model's own calls do not account for."""
 
     def look(state: RunState) -> tuple[list[r.Record], list[StoredStep]]:
-        heads = journal.heads(journal.tip_at(then.position), now.position)
+        heads = journal.heads(journal.tip_at(then.seq), now.seq)
         recent = [StoredStep(journal, step) for step in state.steps(then.first_open_step)]
         return [head.record for _, _, head in heads], recent
 
     records, recent = journal.read(look)
-    own = _own_steps((s for s in recent if s.progress.intent_record > then.position), calls)
+    own = _own_steps((s for s in recent if s.progress.intent_record > then.seq), calls)
     resolved = [call.arguments.get("step") for call in calls if call.tool == "snapguard_resolve"]
     changes = Changes(crashed=now.crashes > then.crashes)
     changes.memory = _changed_memory(journal, then.memory, now.memory, records, own, calls)
