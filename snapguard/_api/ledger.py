@@ -14,8 +14,8 @@ from snapguard._model.entries import BUCKETS, MOST_TARGETS_AT_ONCE, Bucket, Entr
 from snapguard._model.errors import LimitExceeded, UsageError
 from snapguard._model.ledger import TargetState
 from snapguard._model.state import RunState
-from snapguard._tools import hints
 from snapguard._tools.call import target_text, whole_number
+from snapguard._values import hints
 from snapguard._values.show import quoted
 
 Target = str | int

@@ -26,9 +26,10 @@ from snapguard._model.rules.admitting import Ask, Begun, Finding, Refuse, Reuse,
 from snapguard._model.rules.ending import How, Report
 from snapguard._model.step_state import StepState
 from snapguard._os import signals, threads
-from snapguard._tools import callers, hints
+from snapguard._tools import callers
 from snapguard._tools.call import Call
 from snapguard._tools.outcomes import Kept, keep_error, keep_raised, keep_result
+from snapguard._values import hints
 from snapguard._values.show import printable
 
 log = logging.getLogger("snapguard")

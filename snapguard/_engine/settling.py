@@ -15,10 +15,11 @@ from snapguard._model.rules import settling as rules
 from snapguard._model.step import NO_RESULT, Applied, Missing, NotApplied
 from snapguard._model.step_state import StepState
 from snapguard._os import signals
-from snapguard._tools import callers, hints
+from snapguard._tools import callers
 from snapguard._tools.options import Options
 from snapguard._tools.outcomes import Kept, keep_error, keep_result
 from snapguard._tools.tool import Tool, only_tool
+from snapguard._values import hints
 
 log = logging.getLogger("snapguard")
 _NOTHING_KEPT = Missing("The step was settled without a result.")

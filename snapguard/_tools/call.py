@@ -13,9 +13,10 @@ from snapguard._model.entries import LONGEST_SEQUENCE, LONGEST_TARGET
 from snapguard._model.errors import UsageError
 from snapguard._model.records import Intent
 from snapguard._model.rules.admitting import Request
-from snapguard._tools import frameworks, hints, traits
+from snapguard._tools import frameworks, traits
 from snapguard._tools.arguments import Argument, Echoes
 from snapguard._tools.tool import Bound, Tool
+from snapguard._values import hints
 from snapguard._values.canonical import canonical
 from snapguard._values.optional_fields import Shapes, Thinner, defaults_of
 from snapguard._values.redact import is_credential

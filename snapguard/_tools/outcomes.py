@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 from snapguard._journal.journal import Journal
 from snapguard._model import records as r
 from snapguard._model.step import NO_RESULT
-from snapguard._tools import hints
 from snapguard._tools.arguments import place
-from snapguard._values import classes, tree
+from snapguard._values import classes, hints, tree
 from snapguard._values.encode import Unstorable, dump
 from snapguard._values.redact import as_secrets, redact_tree
 from snapguard._values.secrets import Reach
