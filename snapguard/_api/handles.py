@@ -127,12 +127,12 @@ class Operator(RunView):
         numbers = sorted(step.number for step in await driver.offload(self.dirty))
         for number in reversed(numbers):
             step = await look(number)
-            if is_worth_asking(step.progress):
+            if is_worth_asking(step.state):
                 await self._ask(step, driver)
         return [step for n in numbers if (step := await look(n)).status != "dirty"]
 
     async def _ask(self, step: StoredStep, driver: Driver) -> None:
-        await settling.ask(step, settling.tool_for(self._journal, step.progress), driver)
+        await settling.ask(step, settling.tool_for(self._journal, step.state), driver)
 
     def pin(
         self, pins: Mapping[str, Any] | None = None, allow_paths: fence.Paths | None = None

@@ -103,17 +103,17 @@ def reconcile_command(run: str, app: tuple[str, ...], store: str | None, as_json
 
 
 def _why_dirty(journal: Journal, step: StoredStep) -> str:
-    if step.progress.lingering:
+    if step.state.lingering:
         return "its body is still running"
-    tool = settling.tool_for(journal, step.progress)
+    tool = settling.tool_for(journal, step.state)
     if tool is None and defined_tools(step.tool):
         return "several loaded tools have its name, so asking one would be a guess"
     if tool is None:
         return "its tool is not loaded: name the module that has it with --app"
     if tool.options.reconcile is None:
-        unverified = step.progress.unverified and tool.options.verify is not None
+        unverified = step.state.unverified and tool.options.verify is not None
         return f"{'verify did not confirm it and ' if unverified else ''}its tool has no reconcile"
-    if step.progress.maybe_alive:
+    if step.state.maybe_alive:
         return "reconcile did not find it applied, and its process may yet apply it"
     return "reconcile raised, or answered neither Applied nor NotApplied"
 

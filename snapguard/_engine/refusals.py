@@ -61,16 +61,14 @@ def refusal(journal: Journal, call: Request, refuse: Refuse) -> errors.Snapguard
     )
 
 
-def dirty_step(
-    journal: Journal, progress: StepState, *, warn_once: bool = False
-) -> errors.DirtyStep:
-    step = StoredStep(journal, progress)
-    if progress.in_flight:
+def dirty_step(journal: Journal, state: StepState, *, warn_once: bool = False) -> errors.DirtyStep:
+    step = StoredStep(journal, state)
+    if state.in_flight:
         cause = "It has not reported back and may still be running."
     else:
-        cause = f"It ended with {quoted(progress.error or 'no outcome')}."
+        cause = f"It ended with {quoted(state.error or 'no outcome')}."
     hint = f" To clean up: {quoted(step.compensation, 500)}." if step.compensation else ""
-    if warn_once and not progress.lingering:
+    if warn_once and not state.lingering:
         advice = "If it did not, make the same call once more and it will run."
     elif step.target is not None:
         advice = "Until it is settled, go on with other targets."
@@ -85,8 +83,8 @@ def dirty_step(
     )
 
 
-def no_result(journal: Journal, progress: StepState, why: str) -> errors.AlreadyDone:
-    step = StoredStep(journal, progress)
+def no_result(journal: Journal, state: StepState, why: str) -> errors.AlreadyDone:
+    step = StoredStep(journal, state)
     return errors.AlreadyDone(
         f"{describe(step)} already did this, so it was not done again. {why} Go on without it."
         f"{how_to_repeat(step.target)}",
@@ -95,9 +93,9 @@ def no_result(journal: Journal, progress: StepState, why: str) -> errors.Already
 
 
 def ambiguous(
-    journal: Journal, progress: StepState, difference: str, advice: str
+    journal: Journal, state: StepState, difference: str, advice: str
 ) -> errors.AmbiguousCall:
-    step = StoredStep(journal, progress)
+    step = StoredStep(journal, state)
     return errors.AmbiguousCall(
         f"{describe(step)} matches this call, but {difference}, so this may or may not be "
         f"the same call. Nothing was done. {advice}",

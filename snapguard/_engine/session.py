@@ -134,7 +134,7 @@ class Session(Executor):
 
     async def ask(self, step: StoredStep, driver: Driver) -> None:
         """Try to settle a dirty step."""
-        tool = settling.tool_for(self.journal, step.progress, self.callers)
+        tool = settling.tool_for(self.journal, step.state, self.callers)
         await settling.ask(step, tool, driver)
 
     def memory_before(self) -> Memorize:

@@ -84,7 +84,7 @@ async def ask(
     options = tool.options if tool else Options()
     secrets = secrets or journal.secrets
     questions: list[Literal["verify", "reconcile"]] = ["verify", "reconcile"]
-    for by in questions[not step.progress.unverified :]:
+    for by in questions[not step.state.unverified :]:
         answer, failure = await answer_of(options, by, step, driver)
         if failure is not None:
             summary = keep_error(failure, secrets)[0]
@@ -105,7 +105,7 @@ async def ask(
 
     def build(draft: Draft) -> bool:
         now, applied = draft.state.step(step.number), kept is not None
-        if not rules.takes_evidence(step.progress, now, applied=applied, is_at_work=is_at_work):
+        if not rules.takes_evidence(step.state, now, applied=applied, is_at_work=is_at_work):
             return False
         draft.add(r.Settled(step.number, applied, by), kept and kept.outcome, kept and kept.blobs)
         return applied

@@ -33,28 +33,28 @@ def step_state(state: RunState, number: Any, run_id: str) -> StepState:
 class StoredStep(Step):
     """A recorded step as it stood when this was made. Make one only while the state holds still."""
 
-    def __init__(self, chain: Chain, progress: StepState) -> None:
-        began = progress.began
+    def __init__(self, chain: Chain, state: StepState) -> None:
+        began = state.began
         super().__init__(
             run_id=chain.run_id,
             number=began.number,
             tool=began.tool,
-            status=progress.status,
-            attempt=progress.attempt,
+            status=state.status,
+            attempt=state.attempt,
             idempotency_key=began.idempotency_key.hex(),
             target=began.target,
             position=began.position,
             parent=began.parent,
-            started_at=moment(progress.started_at),
-            finished_at=None if progress.finished_at is None else moment(progress.finished_at),
-            timed_out=progress.timed_out,
-            duration=progress.duration,
+            started_at=moment(state.started_at),
+            finished_at=None if state.finished_at is None else moment(state.finished_at),
+            timed_out=state.timed_out,
+            duration=state.duration,
             budget=began.budget,
         )
         self._parts.clear()
         self._chain = chain
-        self.progress = copy.copy(progress)
-        self.progress.result_record = chain.state.effect_of(progress).result_record
+        self.state = copy.copy(state)
+        self.state.result_record = chain.state.effect_of(state).result_record
 
     def _part(self, name: str) -> Any:
         if name not in self._parts:
@@ -81,19 +81,19 @@ class StoredStep(Step):
         raise UsageError("Only the running tool can store a hint: use current_step().hint(text).")
 
     def intent(self) -> r.Intent:
-        return self._chain.detail(self.progress.intent_record, r.Intent)
+        return self._chain.detail(self.state.intent_record, r.Intent)
 
     def outcome(self, seq: int) -> r.Outcome:
         return self._chain.detail(seq, r.Outcome) if seq else r.Outcome()
 
     def snapshot(self) -> snapshots.Stored:
-        return snapshots.read(self._chain, self.progress.began.memory, self.tool)
+        return snapshots.read(self._chain, self.state.began.memory, self.tool)
 
     def shown_args(self) -> dict[str, Any]:
         return {name: shown_stored(self._chain, v) for name, v in self.intent().args.items()}
 
     def shown_result(self) -> Any:
-        value = self.outcome(self.progress.result_record).result
+        value = self.outcome(self.state.result_record).result
         return None if value is None else shown_stored(self._chain, value)
 
     def _load_args(self) -> Arguments:
@@ -105,30 +105,30 @@ class StoredStep(Step):
         )
 
     def _load_result(self) -> Any:
-        return result_of(self._chain, self.progress)
+        return result_of(self._chain, self.state)
 
     def _load_error(self) -> str | None:
-        outcome = self.outcome(self.progress.error_record)
+        outcome = self.outcome(self.state.error_record)
         if outcome.error_class is None:
-            return self.progress.error
+            return self.state.error
         return ": ".join(
             filter(None, (outcome.error_class[1].split(".")[-1], outcome.error_message))
         )
 
     def _load_compensation(self) -> str | None:
-        progress = self.progress
-        given = self.outcome(progress.hint_record).hint
-        if progress.hint_is_final:
+        state = self.state
+        given = self.outcome(state.hint_record).hint
+        if state.hint_is_final:
             return given
-        return self.outcome(progress.result_record).hint or given or self.intent().hint
+        return self.outcome(state.result_record).hint or given or self.intent().hint
 
     def _load_memory(self) -> Any:
         return snapshots.as_any(self.snapshot())
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickled step travels inside errors, so it leaves memory and credentials behind."""
-        fields = {k: v for k, v in vars(self).items() if k[0] != "_" and k != "progress"}
-        value = self.outcome(self.progress.result_record).result
+        fields = {k: v for k, v in vars(self).items() if k[0] != "_" and k != "state"}
+        value = self.outcome(self.state.result_record).result
         result = self._part("result")
         if value is not None and value.lost is None:
             stored = tree.unpack(_content(self._chain, value))
@@ -161,12 +161,12 @@ def restore(chain: Chain, value: r.Value, what: str) -> Any:
         return Missing(f"{what} cannot be restored: {error}.")
 
 
-def result_of(chain: Chain, progress: StepState) -> Any:
-    if not progress.result_record:
+def result_of(chain: Chain, state: StepState) -> Any:
+    if not state.result_record:
         return None
-    value = chain.detail(progress.result_record, r.Outcome).result
+    value = chain.detail(state.result_record, r.Outcome).result
     value = value or r.Value(lost="the step was settled without one")
-    return restore(chain, value, f"The result of step {progress.number}")
+    return restore(chain, value, f"The result of step {state.number}")
 
 
 def shown_stored(chain: Chain, value: r.Value) -> Any:

@@ -192,9 +192,9 @@ def _step(step: StoredStep, *, with_args: bool = False) -> StepFacts:
         redact_text(step.tool),
         step.target and redact_text(step.target),
         step.position,
-        step.progress.may_still_apply,
+        step.state.may_still_apply,
         step.shown_args() if with_args else None,
-        None if step.status == "done" else step.progress.error,
+        None if step.status == "done" else step.state.error,
         None if step.status == "not_applied" else step.compensation,
     )
 

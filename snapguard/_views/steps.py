@@ -99,7 +99,7 @@ def step_detail(journal: Journal, number: int) -> StepDetail:
             step=step_row(journal, state, progress),
             idempotency_key=step.idempotency_key,
             args=step.shown_args(),
-            has_result=step.outcome(step.progress.result_record).result is not None,
+            has_result=step.outcome(step.state.result_record).result is not None,
             result=step.shown_result(),
             error=_redacted(step.error),
             memory=snapshot.shown(),
@@ -132,22 +132,22 @@ def _depth(state: RunState, step: StepState) -> int:
 
 
 def _notes(step: StoredStep) -> Iterator[str]:
-    progress, began = step.progress, step.progress.began
+    state, began = step.state, step.state.began
     if step.over_budget:
         yield f"over budget ({units.duration(step.budget)})"
     if step.timed_out:
         yield "timed out"
-    if progress.lingering:
+    if state.lingering:
         yield "its body is still running"
-    if progress.maybe_alive and step.status == "dirty":
+    if state.maybe_alive and step.status == "dirty":
         yield "its process may still be running"
     if began.retry_of is not None:
         yield f"attempt {step.attempt}, after step {began.retry_of}"
-    if progress.merged_into is not None:
-        yield f"one effect with step {progress.merged_into}"
+    if state.merged_into is not None:
+        yield f"one effect with step {state.merged_into}"
     if began.undoes:
         yield f"undoes step {began.undoes[0]}"
-    if progress.settled_by:
-        yield f"settled by {progress.settled_by}"
-    if progress.reused:
-        yield f"reused {units.counted(progress.reused, 'time')}"
+    if state.settled_by:
+        yield f"settled by {state.settled_by}"
+    if state.reused:
+        yield f"reused {units.counted(state.reused, 'time')}"

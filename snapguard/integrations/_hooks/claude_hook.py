@@ -129,7 +129,7 @@ def _guard(
             raise
         text = messages.refusal_text(error)
         dirty = error.step if isinstance(error, DirtyStep) else None
-        is_unreported = isinstance(dirty, StoredStep) and dirty.progress.cause == "unreported"
+        is_unreported = isinstance(dirty, StoredStep) and dirty.state.cause == "unreported"
         if dirty and is_unreported and dirty.status == "dirty" and not tool.options.warn_once:
             settle = journal.command("resolve", dirty.number, flags="--not-applied")
             text += _IF_DECLINED.format(settle)

@@ -155,14 +155,12 @@ def _changes(journal: Journal, then: _Mark, now: _Mark, calls: list[ModelCall]) 
         return [head.record for _, _, head in heads], recent
 
     records, recent = journal.read(look)
-    own = _own_steps((s for s in recent if s.progress.intent_record > then.seq), calls)
+    own = _own_steps((s for s in recent if s.state.intent_record > then.seq), calls)
     resolved = [call.arguments.get("step") for call in calls if call.tool == "snapguard_resolve"]
     changes = Changes(crashed=now.crashes > then.crashes)
     changes.memory = _changed_memory(journal, then.memory, now.memory, records, own, calls)
     # A step whose process died has no record of its end.
-    changes.steps = {
-        s.number for s in recent if s.status == "dirty" and not s.progress.error_record
-    }
+    changes.steps = {s.number for s in recent if s.status == "dirty" and not s.state.error_record}
     for record in records:
         match record:
             case r.Began(undoes=undone):
