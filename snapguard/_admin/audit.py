@@ -93,7 +93,7 @@ class Audit:
 def values_of(detail: r.Intent | r.Outcome | None) -> list[r.Value]:
     if isinstance(detail, r.Intent):
         return list(detail.args.values())
-    return [detail.result] if detail and detail.result else []
+    return list(filter(None, (detail.result, detail.returned))) if detail else []
 
 
 def stream(log: RunLog, last: int) -> Iterator[Row]:

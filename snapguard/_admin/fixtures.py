@@ -226,6 +226,7 @@ class _FixtureWriter:
             hint=detail.hint,
             error_class=detail.error_class,
             error_message=detail.error_message,
+            returned=self._kept("", detail.returned) if detail.returned else None,
         )
 
     def _content(self, value: r.Value) -> bytes | None:

@@ -80,7 +80,8 @@ class RunBlock(Block[Run[M]]):
 
     def __init__(self) -> None:
         super().__init__()
-        self._open: list[tuple[_StepOut, bool]] = []  # and whether a generator holds it
+        # For each async entry: whether a generator holds it, and the session if it opened that.
+        self._open: list[tuple[_StepOut, bool, Session | None]] = []
 
     def begin(self, near: Nearby, given_up: threading.Event) -> tuple[Session, bool]:
         """The session, and whether this entry opened it. It may block."""
@@ -110,7 +111,8 @@ class RunBlock(Block[Run[M]]):
             await _allow_for_release(threads.submit(lambda: self._abandon(opening)), error)
             raise
         session, opened = opening.result()
-        self._open.append((self._make_current(session, opened, generator), generator is not None))
+        step_out = self._make_current(session, opened, generator)
+        self._open.append((step_out, generator is not None, session if opened else None))
         return handle_of(session)
 
     def _abandon(self, opening: "Future[tuple[Session, bool]]") -> None:
@@ -143,9 +145,14 @@ class RunBlock(Block[Run[M]]):
         await signals.ashielded(self._aexit(error))
 
     async def _aexit(self, error: BaseException | None) -> None:
-        step_out, is_in_stream = self._open.pop()
-        leaving = threads.submit(step_out(error))
-        if isinstance(error, GeneratorExit) and not (is_in_stream and _is_being_aclosed()):
+        step_out, is_in_stream, opened = self._open.pop()
+        may_wait = not isinstance(error, GeneratorExit) or (is_in_stream and _is_being_aclosed())
+        try:
+            if may_wait and opened is not None and opened.streams:
+                await opened.stop_streams()
+        finally:
+            leaving = threads.submit(step_out(error))
+        if not may_wait:
             return
         try:
             await _wait_for(leaving)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from inspect import Parameter
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
-from snapguard._api import ambient
+from snapguard._api import ambient, streaming
 from snapguard._engine import context
 from snapguard._engine.bodies import Body
 from snapguard._engine.calls import perform
@@ -21,12 +21,14 @@ from snapguard._tools.options import (
     DEFAULTS,
     Callback,
     Key,
+    Match,
     Names,
     Options,
+    Outcome,
     SafeErrors,
     parse_options,
 )
-from snapguard._tools.tool import Bound, Tool, layers, wraps_async
+from snapguard._tools.tool import Bound, Tool, is_generator, layers, wraps_async
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -62,6 +64,10 @@ def guard(
     writes: Names | None = ...,
     redact: Names | None = ...,
     store_result: bool = ...,
+    outcome: Outcome | None = ...,
+    match: Match = ...,
+    settle_after: float | None = ...,
+    idempotent_for: float | None = ...,
 ) -> Decorator: ...
 
 
@@ -87,6 +93,10 @@ def guard(
     writes: Names | None = ...,
     redact: Names | None = ...,
     store_result: bool = ...,
+    outcome: Outcome | None = ...,
+    match: Match = ...,
+    settle_after: float | None = ...,
+    idempotent_for: float | None = ...,
 ) -> Callable[P, R]: ...
 
 
@@ -119,9 +129,18 @@ def guard(tool: Any = None, /, **options: Any) -> Any:
         writes: Arguments that hold paths to check against the run's `allow_paths`.
         redact: More arguments to keep out of the store.
         store_result: With False, only the result's keyed hash and size are kept.
+        outcome: Reads a call's fate from what came back. "auto" knows the usual clients, and is
+            for a body that makes one request or runs one command. `fn(result)` returns "done",
+            "not_applied", "dirty" or a `Rejected`.
+        match: With "loose", text in the key matches whatever its case, Unicode form or spacing.
+        settle_after: Seconds after a body's end within which its effect shows to `reconcile`, if
+            it ever will. A matching call waits that long before it believes `NotApplied`.
+        idempotent_for: Seconds from a key's first attempt for which the tool is `idempotent`.
 
     Raises:
-        UsageError: An option is wrong, or this cannot be guarded, as a generator cannot.
+        UsageError: An option is wrong, or this cannot be guarded, as a class cannot.
+
+    A generator is one step, from its first item to its last, and a repeat yields the same items.
 
     A guarded call passes on the tool's own exceptions, or raises a `SnapguardError`. The usual ones
     are `NoActiveRun` outside a run, `DirtyStep` if the same call may or may not have happened,
@@ -151,7 +170,10 @@ def _wrap(options: Options, function: Any) -> Any:
     async def awaited(*args: Any, **kwargs: Any) -> Any:
         return await _acall(tool, args, kwargs)
 
-    wrapper = functools.wraps(function)(awaited if is_async else blocking)
+    wrapper: Any = awaited if is_async else blocking
+    if tool.is_stream:
+        wrapper = (streaming.async_wrapper if is_async else streaming.blocking_wrapper)(tool)
+    wrapper = functools.wraps(function)(wrapper)
     setattr(wrapper, MARK, tool)
     return wrapper
 
@@ -217,7 +239,7 @@ def _may_run_a_loop(function: Any) -> bool:
 
 
 def _check(options: Options, function: Any) -> bool:
-    """Refuse what cannot be guarded. True for a coroutine function."""
+    """Refuse what cannot be guarded. True for an async function or generator."""
     if frameworks.is_tool_object(function):
         raise UsageError(
             f"A {type(function).__name__} is the framework's tool object, and a guard around it "
@@ -236,14 +258,12 @@ def _check(options: Options, function: Any) -> bool:
         )
     if isinstance(getattr(function, MARK, None), Tool):
         raise UsageError("This function is already guarded. Put all options in one @guard.")
-    if any(
-        inspect.isgeneratorfunction(f) or inspect.isasyncgenfunction(f) for f in (function, inner)
-    ):
+    if is_generator(inner) and not is_generator(function):
         raise UsageError(
-            "A generator does its work after the call has returned, so it cannot be guarded. "
-            "Return a list, or guard the function that it calls for each item."
+            "Another decorator hides this generator, whose work may then happen after the call has "
+            "returned. Put @guard directly on the generator, below that decorator."
         )
-    is_async = inspect.iscoroutinefunction(function)
+    is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
     for option in CALLBACKS:
         is_awaited = inspect.iscoroutinefunction(getattr(options, option))
         if is_awaited and not (is_async or wraps_async(function)):

@@ -1,6 +1,7 @@
 """`snapguard resolve`, `reconcile` and `pin`. None of them needs to own the run."""
 
 import json
+import math
 import sys
 from contextlib import redirect_stdout
 from typing import Any
@@ -16,6 +17,7 @@ from snapguard._journal.journal import Journal
 from snapguard._journal.stored import StoredStep
 from snapguard._model.errors import UsageError
 from snapguard._model.records import Pinned
+from snapguard._model.rules import timing
 from snapguard._model.state import RunState
 from snapguard._model.step import NO_RESULT
 from snapguard._tools import fence
@@ -115,6 +117,9 @@ def _why_dirty(journal: Journal, step: StoredStep) -> str:
         return f"{'verify did not confirm it and ' if unverified else ''}its tool has no reconcile"
     if step.state.maybe_alive:
         return "reconcile did not find it applied, and its process may yet apply it"
+    window = settling.window_for(step.state, tool.options)
+    if window and (left := timing.window_left(step.state, window, journal.clock())):
+        return f"its effect may yet show: ask again in {math.ceil(left):,} s"
     return "reconcile raised, or answered neither Applied nor NotApplied"
 
 

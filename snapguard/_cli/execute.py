@@ -59,6 +59,31 @@ def _finite(ctx: click.Context, param: click.Parameter, value: float | None) -> 
 )
 @click.option("--idempotent", is_flag=True, help="A dirty command may simply be retried.")
 @click.option(
+    "--idempotent-for",
+    type=click.FloatRange(0, min_open=True),
+    callback=_finite,
+    metavar="S",
+    help="The same, but only for S seconds from the first attempt.",
+)
+@click.option(
+    "--settle-after",
+    type=click.FloatRange(0),
+    callback=_finite,
+    metavar="S",
+    help="Wait until S seconds after a command's end before believing that it was not applied.",
+)
+@click.option(
+    "--match",
+    type=click.Choice(["exact", "loose"]),
+    default="exact",
+    help="With `loose`, letter case, Unicode form and spacing make no other call.",
+)
+@click.option(
+    "--outcome",
+    type=click.Choice(["auto"]),
+    help="A command that could not be started also frees its idempotency key.",
+)
+@click.option(
     "--timeout",
     type=click.FloatRange(0, min_open=True),
     callback=_finite,

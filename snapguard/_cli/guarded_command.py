@@ -21,7 +21,7 @@ from snapguard._model import errors
 from snapguard._model.rules import admitting
 from snapguard._model.step import Applied, NotApplied, Step
 from snapguard._tools.call import Call, target_text
-from snapguard._tools.options import parse_options
+from snapguard._tools.options import Match, parse_options
 from snapguard._tools.tool import Bound, Tool
 from snapguard._values.redact import redact_text
 from snapguard._values.show import quoted, storable
@@ -42,6 +42,10 @@ class ExecOptions(Struct, kw_only=True):
     key: str | None
     repeat: admitting.Repeat
     idempotent: bool
+    idempotent_for: float | None
+    settle_after: float | None
+    match: Match
+    outcome: str | None
     timeout: float | None
     verify: str | None
     reconcile: str | None
@@ -79,6 +83,9 @@ class GuardedCommand:
             "key": None if request.key is None else "key",
             "repeat": request.repeat,
             "idempotent": request.idempotent,
+            "idempotent_for": request.idempotent_for,
+            "settle_after": request.settle_after,
+            "match": request.match,
             "safe_errors": NotStarted,
             "verify": request.verify and self._verify,
             "reconcile": request.reconcile and self._reconcile,
@@ -98,7 +105,7 @@ class GuardedCommand:
         except KeyboardInterrupt:
             self.interrupted |= not self._exit_code
             return self._exit_code or 128 + signal.SIGINT
-        except NotStarted as error:
+        except (NotStarted, errors.Rejected) as error:
             warn(f"{error}. Nothing ran.")
             return self._exit_code or CANNOT_RUN
         except (CommandFailed, errors.ToolTimeout) as error:
@@ -152,7 +159,7 @@ class GuardedCommand:
         warn(f"Already done by step {finished.number}, so it was not run.")
         earlier, here = finished.shown_args().get("folder"), self._bound.values.get("folder")
         if earlier and here and earlier != redact_text(here):
-            warn(f"That was in another folder, {quoted(earlier)}. --key tells the two apart.")
+            warn(f"That was in another folder, {quoted(earlier)}.")
 
     def _explain_reached(self, done: errors.AlreadyDone) -> None:
         """Exit 0 would tell a script that this command's work is done, when another's is."""
@@ -207,7 +214,8 @@ class GuardedCommand:
         except NotStarted as error:
             is_missing = isinstance(error.__cause__, FileNotFoundError)
             self._exit_code = NOT_FOUND if is_missing else CANNOT_RUN
-            raise NotStarted(f"{quoted(argv[0])} could not be started: {error}") from None
+            kind = errors.Rejected if self._request.outcome else NotStarted
+            raise kind(f"{quoted(argv[0])} could not be started: {error}") from None
         if status is None:
             self._exit_code = TIMED_OUT
             raise errors.ToolTimeout(f"it was killed after {self._request.timeout:g} s")

@@ -1,28 +1,31 @@
 """Putting a call to the rules, and what their decisions need from the journal."""
 
+import logging
 import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from snapguard._engine import refusals
+from snapguard._engine import refusals, settling
 from snapguard._engine.executor import Executor
 from snapguard._journal.jobs import Draft
 from snapguard._journal.journal import Journal
 from snapguard._journal.snapshots import Capture
-from snapguard._journal.stored import StoredStep, result_of, stored_tree
+from snapguard._journal.stored import StoredStep, result_of, returned_by, stored_tree
 from snapguard._model import records as r
 from snapguard._model.errors import AmbiguousCall, SnapguardError
 from snapguard._model.executors import Ticket
-from snapguard._model.rules.admitting import Refuse, Request
+from snapguard._model.rules.admitting import Refuse, Request, Start
 from snapguard._model.state import RunState
 from snapguard._model.step import Missing
 from snapguard._model.step_state import StepState
-from snapguard._tools import doubts, fence
+from snapguard._tools import callers, doubts, fence
 from snapguard._tools.call import Call
 from snapguard._values.optional_fields import Shapes, shapes_in
+from snapguard._values.show import printable
 
+log = logging.getLogger("snapguard")
 _SAMPLED = 8
 
 
@@ -33,6 +36,8 @@ def request_for(state: RunState, call: Call, executor: Executor) -> Request:
         request = replace(request, ticket=executor.id)
     if not (unfinished := state.unfinished(request.identity)):
         return request
+    if request.idempotent_for is not None:
+        request = replace(request, clock=call.journal.clock())
     latest = {step.key: step for step in unfinished}
     strangers = (key for key, step in latest.items() if _doubt(call, step, executor)[0])
     return replace(request, strangers=frozenset(strangers), resumes=_suspended(call, unfinished))
@@ -65,11 +70,9 @@ def earlier_shapes(journal: Journal, tool: str) -> list[Shapes]:
     return found
 
 
-def add_intent(
-    draft: Draft, call: Call, executor: Executor, retry_of: StepState | None, memory: Capture
-) -> int:
+def add_intent(draft: Draft, call: Call, executor: Executor, start: Start, memory: Capture) -> int:
     """Draft the record that lets a body start, and return its step number."""
-    tool, request = call.tool, call.request
+    tool, options, request, retry_of = call.tool, call.tool.options, call.request, start.retry_of
     if call.paths:
         fence.check_writes(tool.name, call.paths, draft.state.pinned)
     intent, blobs = call.stored()
@@ -78,19 +81,23 @@ def add_intent(
         tool.name,
         request.identity,
         request.arguments,
-        retry_of.key if retry_of else os.urandom(16),
+        start.key or os.urandom(16),
         memory.digest,
         request.target,
         request.position,
         tool.module if draft.state.module_of(tool.name) != tool.module else None,
         retry_of.number if retry_of else None,
         request.ancestors[-1] if request.ancestors else None,
-        tool.options.budget,
+        options.budget,
         request.idempotent and request.repeat == "run",
         call.undoes,
         executor.id.stored() if type(executor.id) is Ticket else None,
     )
+    is_timed = (options.settle_after or options.idempotent_for) and call.journal.has_format(2)
+    now = call.journal.clock().now if is_timed else None
     draft.add(began, intent, blobs | memory.blobs if blobs else memory.blobs)
+    if is_timed:
+        draft.add(r.Timed(began.number, now, None, options.settle_after))
     return began.number
 
 
@@ -100,6 +107,7 @@ class Recorded(NamedTuple):
     result: Any
     step: StoredStep
     note: str | None
+    returned: Any = None  # by a generator
 
 
 def reuse(
@@ -113,17 +121,44 @@ def reuse(
         result = found.get(step.number, result)
     if type(result) is Missing:
         raise refusals.no_result(call.journal, step, result.message)
+    returned = returned_by(call.journal, step.result_record) if call.tool.is_stream else None
+    if type(returned) is Missing:
+        raise refusals.no_result(call.journal, step, returned.message)
     earlier = executor.callers.get(step.number)
     if doubts.arguments_differ(step, call):
-        note = note or "arguments outside the key differ"
+        is_exact = call.tool.options.match == "exact"
+        loosely = "the spelling of the key or "
+        note = note or f"{'' if is_exact else loosely}arguments outside the key differ"
     elif earlier is not None and earlier.made_it and step.number not in found:
         note = note or "the first call was made in this process"
     if note is not None:
         draft.add(r.Reused((step.number,), note))
-    return Recorded(result, StoredStep(call.journal, step), note)
+    return Recorded(result, StoredStep(call.journal, step), note, returned)
+
+
+def note_reuse(call: Call, executor: Executor, step: int, note: str | None) -> None:
+    executor.callers.setdefault(step, callers.caller_of(call, made_it=False))
+    if note is None:
+        executor.note_reuse(step)
+    log.log(
+        logging.WARNING if note else logging.INFO,
+        "%s was not run: it reused the result of step %d of run %r.%s",
+        printable(call.tool.name),
+        step,
+        call.journal.run_id,
+        f" Note that {note}.{refusals.how_to_repeat(call.request.target)}" if note else "",
+    )
+
+
+def time_to_retry(call: Call, step: StepState) -> float | None:
+    """For a body that has outlived its timeout: the window that will follow it, if any."""
+    is_its_own = step.lingering and step.began.tool == call.tool.name
+    return (settling.window_for(step, call.tool.options) or None) if is_its_own else None
 
 
 def refusal(call: Call, refuse: Refuse, executor: Executor) -> SnapguardError:
+    if refuse.why == "dirty" and refuse.step and (seconds := time_to_retry(call, refuse.step)):
+        return refusals.dirty_step(call.journal, refuse.step, retry_after=seconds)
     step = refuse.step if refuse.why in ("done", "ambiguous") else None
     ambiguous = _doubt(call, step, executor)[0] if step else None
     return ambiguous or refusals.refusal(call.journal, call.request, refuse)

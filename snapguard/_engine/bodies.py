@@ -1,10 +1,12 @@
 """Running a body inside its step, with or without a timeout."""
 
 import contextvars
+import inspect
 import sys
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, Self
 
 from snapguard._engine import context, endings, tracing
@@ -25,24 +27,57 @@ class _Surroundings(context.Inside):
 
     result: Any = NO_RESULT
 
+    def __init__(self, place: Place, body: Body) -> None:
+        self.place, self._body = place, body
+
     def __enter__(self) -> Self:
         self._runner = runner = self.place.runners[-1]
-        for probe in probes.installed:
-            probe.before_body(runner.step)
+        if probes.installed:
+            before_body(self.place, self._body)
         super().__enter__()
         self._span = tracing.Span(runner.step) if tracing.API in sys.modules else None
+        if self._span is not None:
+            self._span.attach()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self._span is not None:
+            self._span.detach()
             self._span.end(error)
         super().__exit__(kind, error, traceback)
-        if not isinstance(error, (SimulatedCrash, GeneratorExit)):
-            for probe in probes.installed:
-                probe.after_body(self._runner.step, self.result)
+        if probes.installed:
+            after_body(self._runner, self.result, error)
 
 
-def _time_out(runner: Runner) -> ToolTimeout:
+def before_body(place: Place, body: Body) -> None:
+    for probe in probes.installed:
+        probe.before_body(place.runners[-1].step, partial(_run_unrecorded, place, body))
+
+
+def after_body(runner: Runner, result: Any, error: BaseException | None) -> None:
+    if not isinstance(error, (SimulatedCrash, GeneratorExit)):
+        for probe in probes.installed:
+            probe.after_body(runner.step, result)
+
+
+def _run_unrecorded(place: Place, body: Body) -> Any:
+    """For the test kit: a request that lands after its step has ended."""
+
+    async def the_rest(work: Any) -> None:
+        with context.Inside(place):
+            if inspect.isasyncgen(work):
+                async for _ in work:
+                    pass
+            else:
+                await work
+
+    with context.Inside(place):
+        if inspect.isgenerator(work := body()):
+            return list(work)
+    return the_rest(work) if inspect.isawaitable(work) or inspect.isasyncgen(work) else None
+
+
+def time_out(runner: Runner) -> ToolTimeout:
     runner.step.timed_out = True
     return ToolTimeout(
         f"Step {runner.number} ({runner.call.tool.name}) ran past its timeout of "
@@ -53,7 +88,7 @@ def _time_out(runner: Runner) -> ToolTimeout:
 def run_here(place: Place, body: Body) -> Ending:
     """`place` is that of the body, so its last runner is the body's own."""
     try:
-        with _Surroundings(place) as surroundings:
+        with _Surroundings(place, body) as surroundings:
             surroundings.result = signals.exposed(body)
         return Ending(surroundings.result)
     except BaseException as error:
@@ -68,33 +103,38 @@ async def run_in_thread(place: Place, body: Body) -> Ending:
     try:
         if wait_for(ended, runner.timeout):
             return ended.result()
-        error: BaseException = _time_out(runner)
+        error: BaseException = time_out(runner)
     except BaseException as interruption:
-        _time_out(runner)
+        time_out(runner)
         error = interruption
-    await _linger(place, error, [ended], ended.result, BLOCKING)
+    await linger(place, error, [ended], ended.result, BLOCKING)
     return Ending(error=error)
 
 
 async def run_async(place: Place, body: Body, driver: Driver) -> Ending:
     runner = place.runners[-1]
-    limited = lambda: within(runner.timeout, body, lambda: _time_out(runner))  # noqa: E731
+    limited = lambda: within(runner.timeout, body, lambda: time_out(runner))  # noqa: E731
     try:
-        with _Surroundings(place) as surroundings:
+        with _Surroundings(place, body) as surroundings:
             surroundings.result = await signals.aexposed(limited if runner.timeout else body)
         return Ending(surroundings.result)
     except GeneratorExit:
         raise
     except BaseException as error:
         failure = error
-    if work := _work_left_in_threads(runner, failure):
+    return await after_async_failure(place, failure, driver)
+
+
+async def after_async_failure(place: Place, failure: BaseException, driver: Driver) -> Ending:
+    """The step lingers if the body has left work in threads."""
+    if work := _work_left_in_threads(place.runners[-1], failure):
         # What its threads return is lost, so it stays dirty whatever `safe_errors` lists.
         late = ToolTimeout(str(failure)) if isinstance(failure, Exception) else failure
-        await _linger(place, failure, work, lambda: Ending(error=late), driver)
+        await linger(place, failure, work, lambda: Ending(error=late), driver)
     return Ending(error=failure)
 
 
-async def _linger(
+async def linger(
     place: Place,
     error: BaseException,
     work: "list[Future[Any]]",

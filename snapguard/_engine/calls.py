@@ -7,6 +7,7 @@ from snapguard._engine.bodies import Body
 from snapguard._engine.context import Place
 from snapguard._engine.drivers import Driver, turn_async
 from snapguard._engine.endings import Ending
+from snapguard._engine.runner import Runner
 from snapguard._journal.journal import Journal
 from snapguard._model import records as r
 from snapguard._model.errors import SnapguardError
@@ -25,19 +26,7 @@ async def perform(
     session.add_user(from_a_body=bool(around) and around[-1].number in session.active)
     try:
         try:
-            if session.tools.get(tool.name) is not tool:
-                session.take_tool(tool)
-            ancestors = tuple(outer.number for outer in around) if around else ()
-            call = Call(session.journal, tool, bound, place.scope, ancestors, undoes)
-            if call.has_secrets:
-                context.share_secrets(place, call.secrets)
-            if call.has_optional_fields:
-                await _add_earlier_spellings(place, call, driver)
-            if context.has_streams() or readers.notes.get() or place.beside:
-                place = context.with_beside(place)
-                _note_beside(place, call)
-                await _refuse_if_1_0_misplaced(place, call, driver)
-            runner = session.new_runner(session, call)
+            runner, inside = await prepare(place, tool, bound, driver, undoes)
             answer = await runner.begin(driver)
         except SnapguardError as refusal:
             context.tell_observer(refusal)
@@ -48,7 +37,6 @@ async def perform(
 
         signals.deliver()  # the last moment at which nothing has happened
         runner.start()
-        inside = Place(session, place.scope, (*around, runner), place.outer, place.beside)
         if driver.is_async:
             ending = await bodies.run_async(inside, body, driver)
         elif runner.timeout is None:
@@ -59,12 +47,35 @@ async def perform(
             driver, result = await turn_async(), ending.result
             ending = await bodies.run_async(inside, lambda: result, driver)
         if ending.error is not None:
-            context.share_secrets(place, call.secrets)  # a long call's may have been forgotten
+            context.share_secrets(place, runner.call.secrets)  # a long call's may be forgotten
         return await runner.finish(ending, driver) if runner.phase == "running" else ending
     finally:
         if runner is not None and runner.phase != "ended":
             runner.close()
         session.drop_user()
+
+
+async def prepare(
+    place: Place, tool: Tool, bound: Bound, driver: Driver, undoes: tuple[int, ...] = ()
+) -> tuple[Runner, Place]:
+    """A call's runner, which has yet to begin and must be closed, and the place of its body."""
+    session, around = place.session, place.runners
+    if session.tools.get(tool.name) is not tool:
+        session.take_tool(tool)
+    ancestors = tuple(outer.number for outer in around) if around else ()
+    call = Call(session.journal, tool, bound, place.scope, ancestors, undoes)
+    if call.has_secrets:
+        context.share_secrets(place, call.secrets)
+    if call.has_optional_fields:
+        await _add_earlier_spellings(place, call, driver)
+    if context.has_streams() or readers.notes.get() or place.beside:
+        place = context.with_beside(place)
+        _note_beside(place, call)
+        await _refuse_if_1_0_misplaced(place, call, driver)
+    runner = session.new_runner(session, call)
+    if around or place.outer:
+        runner.work.enter(tuple(outer.work for one in place.outwards() for outer in one.runners))
+    return runner, Place(session, place.scope, (*around, runner), place.outer, place.beside)
 
 
 async def _add_earlier_spellings(place: Place, call: Call, driver: Driver) -> None:

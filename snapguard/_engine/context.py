@@ -178,3 +178,24 @@ class Inside:
         if self._notes is not None:
             with suppress(ValueError):
                 readers.notes.reset(self._notes)
+
+
+class Resumable:
+    """Makes a guarded generator's place current while it runs, and its reader's between items."""
+
+    def __init__(self, place: Place) -> None:
+        self._own: tuple[Any, Any, Any] = place, None, ()
+
+    def __enter__(self) -> None:
+        place, origin, notes = self._own
+        self._tokens: tuple[Token[Any], ...] = (
+            _plain.set((place, streams.on_stack())),
+            streams.origin.set(origin),
+            readers.notes.set(notes),
+        )
+
+    def __exit__(self, *error: object) -> None:
+        self._own = _plain.get()[0], streams.origin.get(), readers.notes.get()
+        for token in self._tokens:
+            with suppress(ValueError):  # a dropped coroutine ends in anyone's context
+                token.var.reset(token)

@@ -32,6 +32,9 @@ class Driver(Protocol):
 
     async def wait(self, future: "Future[Any]") -> None: ...
 
+    async def sleep(self, seconds: float) -> None:
+        """Wait by a clock that no test can freeze."""
+
     async def call(self, callback: Callable[[], Any], timeout: float | None = None) -> Any:
         """A user's callback's answer, awaited if need be. Raises `ToolTimeout` past the time."""
 
@@ -47,6 +50,9 @@ class _Blocking:
 
     async def wait(self, future: "Future[Any]") -> None:
         wait_for(future)
+
+    async def sleep(self, seconds: float) -> None:
+        wait_for(threads.promise(), seconds)
 
     async def call(self, callback: Callable[[], Any], timeout: float | None = None) -> Any:
         answer = signals.exposed(callback) if timeout is None else _aside(callback, timeout)
@@ -90,6 +96,16 @@ class _Asyncio:
         import asyncio
 
         await asyncio.wrap_future(future)
+
+    async def sleep(self, seconds: float) -> None:
+        over: Future[None] = threads.promise()
+        timer = threading.Timer(seconds, over.set_result, [None])
+        timer.daemon = True
+        timer.start()
+        try:
+            await self.wait(over)
+        finally:
+            timer.cancel()
 
     async def call(self, callback: Callable[[], Any], timeout: float | None = None) -> Any:
         async def answer() -> Any:

@@ -24,6 +24,7 @@ class Ending(Struct, frozen=True):
     result: Any = None
     error: BaseException | None = None
     reused: StoredStep | None = None  # the step whose result this is, if no body ran
+    returned: Any = None  # by a generator, whose result is the list of its items
 
     def unwrap(self) -> Any:
         if self.error is not None:
@@ -53,12 +54,14 @@ class _Unfinished(UsageError):
     """A body returned something that has yet to do its work."""
 
 
-def how_it_failed(error: BaseException, *, was_cancelled: bool = False) -> How:
+def how_it_failed(
+    error: BaseException, *, was_cancelled: bool = False, has_yielded: bool = False
+) -> How:
     """With `was_cancelled`, the error is what the body made of its timeout."""
     if isinstance(error, Suspended):
         return "suspended"
     if frameworks.is_pause(error):
-        return "paused"
+        return "cut short" if has_yielded else "paused"
     if isinstance(error, ToolTimeout):
         return "timed out"
     is_stopped = not isinstance(error, Exception) or isinstance(error, (CutShort, _Unfinished))
@@ -99,7 +102,7 @@ def unfinished_error(result: object, tool: str, step: int) -> UsageError | None:
         return None
     return _Unfinished(
         f"{tool} returned a {type(result).__name__}, whose work would happen outside the guard, "
-        f"so step {step} is dirty. Make the tool `async def` and await it there, or return a list."
+        f"so step {step} is dirty. Make the tool `async def` and await it there, or yield from it."
     )
 
 

@@ -24,6 +24,18 @@ class Underway(Protocol):
     def wake_waiters(self) -> None: ...
 
 
+class OpenStream(Protocol):
+    """A guarded generator that has begun and not ended."""
+
+    def is_read_here(self) -> bool:
+        """Whether it is between items, and only this thread or task will ask for the next."""
+
+    def stop(self, why: Exception) -> None:
+        """Close it without a wait on any loop. Its reader gets `why`."""
+
+    async def astop(self, why: Exception) -> None: ...
+
+
 class Executor:
     """What a step needs of whoever runs it.
 
@@ -32,6 +44,7 @@ class Executor:
     """
 
     crashed = False
+    may_wait = False  # for a window to close; an outsider's hook must answer at once
 
     def __init__(self, journal: Journal, id: ExecutorId) -> None:
         self.journal = journal
@@ -40,6 +53,7 @@ class Executor:
         self.active: dict[int, Underway] = {}  # steps whose last outcome is not yet durable
         # For each call that waits: the steps that it is inside, and the one that it waits for.
         self.waits: dict[object, tuple[Collection[int], int]] = {}
+        self.streams: dict[int, OpenStream] = {}  # by step
 
     def check_may_start(self, draft: Draft) -> None:
         """Raises if it may start nothing more."""

@@ -6,6 +6,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from snapguard._engine import windows
 from snapguard._engine.session import Session, open_sessions, release
 from snapguard._engine.undo import empty_memory
 from snapguard._journal import snapshots
@@ -61,6 +62,8 @@ def open_session(
         journal.owner = owner
         journal.read(lambda state: journal.verify_latest())
         session = _enter(journals, journal, owner, terms)
+        if journal.state.dirty_count:
+            windows.open_after_loss(journal)
     except BaseException:
         release(journal, owner)
         raise

@@ -39,7 +39,7 @@ def report(call: Call, ticket: Ticket, how: Ending) -> StoredStep | None:
         found = admitting.after_the_fact(draft.state, request)
         if isinstance(found, admitting.Start):
             memory = executor.memory_before()(draft)
-            return admission.add_intent(draft, call, executor, found.retry_of, memory)
+            return admission.add_intent(draft, call, executor, found, memory)
         return found.step.number if found else None
 
     if (number := journal.transact(locate)) is None:

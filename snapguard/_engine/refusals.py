@@ -1,5 +1,7 @@
 """Turning a refusal into an error that a model or a person can act on."""
 
+import math
+
 from snapguard._journal.journal import Journal
 from snapguard._journal.stored import StoredStep
 from snapguard._model import errors
@@ -31,7 +33,7 @@ def refusal(journal: Journal, call: Request, refuse: Refuse) -> errors.Snapguard
     if step and refuse.why == "recursive":
         return errors.UsageError(
             f"{describe(step)} made a call that matches itself, and would wait for itself "
-            "forever. Give the inner call other arguments or its own run.scope(label)."
+            "forever. Nothing was done for the inner call."
         )
     assert call.target is not None
     if (entry := refuse.entry) is None:
@@ -61,26 +63,51 @@ def refusal(journal: Journal, call: Request, refuse: Refuse) -> errors.Snapguard
     )
 
 
-def dirty_step(journal: Journal, state: StepState, *, warn_once: bool = False) -> errors.DirtyStep:
+def dirty_step(
+    journal: Journal, state: StepState, *, warn_once: bool = False, retry_after: float | None = None
+) -> errors.DirtyStep:
     step = StoredStep(journal, state)
     if state.in_flight:
         cause = "It has not reported back and may still be running."
     else:
         cause = f"It ended with {quoted(state.error or 'no outcome')}."
+    if step.state.progress_record:
+        cause += f" Its last checkpoint was {one_line(step.shown_progress())}."
     hint = f" To clean up: {quoted(step.compensation, 500)}." if step.compensation else ""
-    if warn_once and not state.lingering:
-        advice = "If it did not, make the same call once more and it will run."
-    elif step.target is not None:
-        advice = "Until it is settled, go on with other targets."
+    if retry_after is not None:
+        advice = (
+            f"Its effect may yet show, so make the same call again in {math.ceil(retry_after):,} s "
+            "or later, when it can be checked."
+        )
+    elif warn_once and not state.lingering:
+        advice = (
+            "Check whether it took effect. If it did not, make the same call once more and it "
+            "will run."
+        )
     else:
-        advice = "A call with a different key, such as one with a narrower scope, will go ahead."
+        other = "other work" if step.target is None else "other targets"
+        advice = f"Check whether it took effect. Until it is settled, go on with {other}."
     settle = journal.command("resolve", step.number, flags="--applied")
-    return errors.DirtyStep(
+    error = errors.DirtyStep(
         f"{describe(step)} may or may not have happened, so it was not run again. Its arguments "
-        f"were {one_line(step.shown_args(), 300)}. {cause}{hint} Check whether it took effect. "
-        f"{advice} To settle it: `{settle}`, or the same with `--not-applied`.",
+        f"were {one_line(step.shown_args(), 300)}. {cause}{hint} {advice} To settle it: "
+        f"`{settle}`, or the same with `--not-applied`.",
         step,
     )
+    error.retry_after = retry_after
+    return error
+
+
+def failed_result(step: StoredStep, failure: str) -> errors.AlreadyDone:
+    error = errors.AlreadyDone(
+        f"{describe(step)} made this call and returned {failure}. That is no success to reuse, "
+        "but the step was recorded as done, so the call was not made again. Give the tool "
+        'outcome="auto" or an outcome function, which tells a failure from a success when it '
+        "happens.",
+        step,
+    )
+    error._has_failed = True
+    return error
 
 
 def no_result(journal: Journal, state: StepState, why: str) -> errors.AlreadyDone:

@@ -12,24 +12,38 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from snapguard._engine import admission, endings, refusals, settling
-from snapguard._engine.drivers import ASYNCIO, Driver, on_loop, run_job
+from snapguard._engine import admission, endings, refusals, reports, settling, waiting, windows
+from snapguard._engine.drivers import Driver, run_job
 from snapguard._engine.endings import Ending
 from snapguard._engine.executor import Executor, Memorize
+from snapguard._engine.live_step import LiveStep
+from snapguard._engine.reports import RETURNED, Account
+from snapguard._engine.work import Work
+from snapguard._journal import probes
 from snapguard._journal.jobs import Draft, Job
 from snapguard._journal.stored import StoredStep
+from snapguard._journal.upgrade import require_format
 from snapguard._model import errors
 from snapguard._model import records as r
 from snapguard._model.rules import admitting
 from snapguard._model.rules import ending as rules
-from snapguard._model.rules.admitting import Ask, Begun, Finding, Refuse, Reuse, Start, Wait
+from snapguard._model.rules.admitting import (
+    Ask,
+    Begun,
+    Finding,
+    Refuse,
+    Reuse,
+    Start,
+    Wait,
+    WaitOut,
+)
 from snapguard._model.rules.ending import How, Report
 from snapguard._model.step_state import StepState
 from snapguard._os import signals, threads
-from snapguard._tools import callers
+from snapguard._tools import callers, verdicts
 from snapguard._tools.call import Call
-from snapguard._tools.outcomes import Kept, keep_error, keep_raised, keep_result
-from snapguard._values import hints
+from snapguard._tools.items import Items
+from snapguard._tools.outcomes import Kept, keep_items, keep_result
 from snapguard._values.show import printable
 
 log = logging.getLogger("snapguard")
@@ -45,6 +59,9 @@ class Runner:
     up on a body that goes on. `close` ends it truthfully from any phase.
     """
 
+    items: Items | None = None  # of a stream
+    _patience: windows.Patience | None = None
+
     def __init__(self, executor: Executor, call: Call) -> None:
         self.executor = executor
         self.call = call
@@ -53,26 +70,32 @@ class Runner:
         self.number = 0  # of its step, once the intent is durable
         self.thread = threading.get_ident()
         self.timeout = call.tool.options.timeout
+        self.work = Work()
         self._asked: dict[int, Finding] = {}
         self._found: dict[int, Any] = {}  # what `reconcile` said that those steps returned
+        self._windows: dict[int, float] = {}  # the time left to those that were asked too soon
         self._waiters: list[Future[None]] = []
         self._step: LiveStep | None = None
         self._started_at: float | None = None
 
     @property
-    def step(self) -> "LiveStep":
+    def step(self) -> LiveStep:
         if self._step is None:
-            self._step = LiveStep(self, self._state)
+            self._step = LiveStep(self.call, self.executor, self.work, self._state)
         return self._step
 
     async def begin(self, driver: Driver) -> Ending | None:
         """None once the intent is durable and the body may start. Raises a refusal."""
-        request = self.call.request
+        request, options = self.call.request, self.call.tool.options
         # Only a guess, which spares a resumed program a snapshot for each finished call.
         may_start = request.repeat == "run" or not self.journal.state.finished(request.identity)
         while True:
             memory = None
             if may_start:
+                if (options.settle_after or options.idempotent_for) and not self.journal.has_format(
+                    2
+                ):
+                    await driver.offload(partial(require_format, self.journal, 2))
                 self.call.stored()  # templates read the arguments, so the caller's thread does it
                 memory = self.executor.memory_before()
             build, may_start = partial(self._decide_in_line, memory), True
@@ -86,8 +109,12 @@ class Runner:
                 raise
             self.phase = "admitted" if self.number else "new"
             if self.number:
-                if callable(self.call.tool.options.compensation):
+                if driver.is_async and self._state.first_attempt:
+                    await driver.offload(partial(self.step._part, "progress"))
+                if callable(options.compensation):
                     await self._store_first_hint(driver)
+                if probes.installed:
+                    await windows.land_late_effects(self.step, "starting", driver)
                 return None
             if ending := await self._follow(decision, driver):
                 return ending
@@ -100,13 +127,13 @@ class Runner:
         if type(decision) is Start:
             if memory is None:
                 return None  # to decide again, with a snapshot
-            add = admission.add_intent
-            return add(draft, self.call, self.executor, decision.retry_of, memory(draft))
+            return admission.add_intent(draft, self.call, self.executor, decision, memory(draft))
         if type(decision) is Reuse:
             return admission.reuse(draft, self.call, decision.step, self.executor, self._found)
         if (step := getattr(decision, "step", None)) is None:
             return decision
-        if type(decision) is Refuse and decision.why == "dirty" and not step.stopped_a_call:
+        is_dirty = type(decision) is Refuse and decision.why == "dirty"
+        if is_dirty and not (step.stopped_a_call or admission.time_to_retry(self.call, step)):
             draft.add(r.StoppedACall(step.number))
         return replace(decision, step=copy.copy(step))  # it is read after the state has moved on
 
@@ -136,33 +163,25 @@ class Runner:
     async def _follow(self, decision: Any, driver: Driver) -> Ending | None:
         """Carry out a decision not to start. None means to decide again."""
         match decision:
-            case admission.Recorded(result, stored, note):
-                self._note_reuse(stored.number, note)
-                return Ending(result, reused=stored)
+            case admission.Recorded(result, stored, note, returned):
+                is_its_own = stored.state.settled_by in (None, "verify")
+                options = self.call.tool.options
+                if is_its_own and (failure := verdicts.against_reuse(options, result)):
+                    raise refusals.failed_result(stored, failure)
+                admission.note_reuse(self.call, self.executor, stored.number, note)
+                return Ending(result, None, stored, returned)
             case Ask(step):
                 await self._ask(step, driver)
+            case WaitOut(step):
+                await self._wait_out(step, driver)
             case Wait(step) if other := self.executor.active.get(step.number):
-                await self._wait_for(step.number, other.end_to_wait_for(), other.thread, driver)
+                await waiting.for_step(self.call, self.executor, step.number, other, driver)
             case Wait(step) if self.journal.state.step(step.number).status == "running":
                 raise await driver.offload(partial(refusals.dirty_step, self.journal, step))
             case Refuse():
                 explain = partial(admission.refusal, self.call, decision, self.executor)
                 raise await driver.offload(explain)
         return None
-
-    def _note_reuse(self, step: int, note: str | None) -> None:
-        call, executor = self.call, self.executor
-        executor.callers.setdefault(step, callers.caller_of(call, made_it=False))
-        if note is None:
-            executor.note_reuse(step)
-        log.log(
-            logging.WARNING if note else logging.INFO,
-            "%s was not run: it reused the result of step %d of run %r.%s",
-            printable(call.tool.name),
-            step,
-            self.journal.run_id,
-            f" Note that {note}.{refusals.how_to_repeat(call.request.target)}" if note else "",
-        )
 
     async def _ask(self, step: StepState, driver: Driver) -> None:
         call, makers = self.call, self.executor.callers
@@ -174,24 +193,22 @@ class Runner:
         tool = call.tool if is_own else settling.tool_for(self.journal, step, makers)
         at_work = call.tool.options.still_at_work
         is_at_work = at_work is not None and await driver.call(partial(at_work, stored))
-        applied, result = await settling.ask(stored, tool, driver, call.secrets, is_at_work)
-        self._asked[step.number] = "applied" if applied else "at work" if is_at_work else "unknown"
-        if applied:
-            self._found[step.number] = result
+        answer = await settling.ask(stored, tool, driver, call.secrets, is_at_work)
+        finding: Finding = "at work" if is_at_work else "unknown"
+        if answer.is_applied:
+            finding, self._found[step.number] = "applied", answer.result
+        elif answer.window_left and not is_at_work:
+            finding = "too soon"
+            self._windows[step.number] = answer.window_left
+        self._asked[step.number] = finding
 
-    async def _wait_for(self, step: int, end: "Future[None]", thread: int, driver: Driver) -> None:
-        waits, inside = self.executor.waits, self.call.request.ancestors
-        waits[self] = inside, step
-        try:
-            blocks_its_loop = not driver.is_async and thread == self.thread
-            if not end.done() and (blocks_its_loop or admitting.is_endless(self, waits.copy())):
-                raise errors.UsageError(
-                    f"This call of {self.call.tool.name} would wait for step {step}, which cannot "
-                    "finish until the call returns. Make the call after that step has ended."
-                )
-            await driver.wait(end)
-        finally:
-            del waits[self]
+    async def _wait_out(self, step: StepState, driver: Driver) -> None:
+        self._patience = self._patience or windows.Patience(self.timeout)
+        left, stored = self._windows[step.number], StoredStep(self.journal, step)
+        if not (self.executor.may_wait and await self._patience.pause(stored, left, driver)):
+            refusal = partial(refusals.dirty_step, self.journal, step, retry_after=left)
+            raise await driver.offload(refusal)
+        del self._asked[step.number]
 
     def end_to_wait_for(self) -> "Future[None]":
         end: Future[None] = threads.promise()
@@ -207,16 +224,13 @@ class Runner:
 
     async def _store_first_hint(self, driver: Driver) -> None:
         """A hint function needs the step's number and key, so it can only follow the intent."""
-        step = await driver.offload(self.step.preload) if driver.is_async else self.step
+        step = self.step
+        if driver.is_async:
+            await driver.offload(step.preload)
         if hint := await settling.hint_from(
             self.call.tool.options, step, driver, self.call.secrets
         ):
-            await run_job(driver, self.journal, self.hint_job(hint, provisional=True))
-
-    def hint_job(self, text: str, *, provisional: bool = False) -> Job[None]:
-        text = self.step._parts["compensation"] = hints.clean(str(text), self.call.secrets)
-        record = r.Hinted(self.number, provisional)
-        return Job(lambda draft: draft.add(record, r.Outcome(hint=text)), (), owed=not provisional)
+            await run_job(driver, self.journal, step.hint_job(hint, provisional=True))
 
     def start(self) -> None:
         """The body is about to run."""
@@ -224,11 +238,11 @@ class Runner:
 
     async def linger(self, error: BaseException, driver: Driver) -> None:
         """The caller gets `error`, and the body goes on. It is finished when it ends."""
-        await self._commit(self._report_error("still running", error), driver)
+        await self._commit(self._report(self._of_error("still running", error)), driver)
 
     async def finish(self, ending: Ending, driver: Driver) -> Ending:
         """Record how the body ended, and return what the caller gets."""
-        call, executor = self.call, self.executor
+        call, executor, options = self.call, self.executor, self.call.tool.options
         if self.journal.pid != os.getpid():
             return ending  # the body forked, and the step is the parent's to record
         if isinstance(ending.error, errors.SimulatedCrash):
@@ -238,13 +252,22 @@ class Runner:
         error = ending.error or endings.unfinished_error(ending.result, call.tool.name, self.number)
         if error is not None:
             was_cancelled = self.phase == "running" and bool(self._step and self._step.timed_out)
-            how = endings.how_it_failed(error, was_cancelled=was_cancelled)
-            job, ending = self._report_error(how, error), Ending(error=error)
+            has_yielded = self.items is not None and self.work.did_part
+            how = endings.how_it_failed(error, was_cancelled=was_cancelled, has_yielded=has_yielded)
+            job, ending = (
+                await self._report_failure(self._of_error(how, error), driver),
+                Ending(error=error),
+            )
         else:
-            options, intent = call.tool.options, call.stored()[0]
-            kept = keep_result(self.journal, call.tool.name, intent, ending.result, call.secrets)
-            if options.verify is None and not callable(options.compensation):
-                job = self._report(_RETURNED, kept)
+            name, intent, result = call.tool.name, call.stored()[0], ending.result
+            if self.items is None:
+                kept = keep_result(self.journal, name, intent, result, call.secrets)
+            else:
+                kept = keep_items(self.journal, name, intent, self.items, call.secrets)
+            if failure := reports.of_failed_result(call, self.number, self.work, result, kept):
+                job = await self._report_failure(failure, driver)
+            elif options.verify is None and not callable(options.compensation):
+                job = self._report(Account(RETURNED, kept))
             else:
                 job, ending = await self._verify(ending, kept, driver)
         await self._commit(job, driver)
@@ -261,14 +284,16 @@ class Runner:
             if isinstance(interruption, errors.SimulatedCrash):
                 self.executor.crash()
             elif verified:
-                self._report(_RETURNED, kept)
+                self._report(Account(RETURNED, kept))
             else:
                 is_pause = endings.how_it_failed(interruption) == "paused"
-                self._report_error("paused" if is_pause else "unverified", interruption, kept)
+                self._report(
+                    self._of_error("paused" if is_pause else "unverified", interruption, kept)
+                )
             self.journal.pump()
             raise
         if verified:
-            return self._report(_RETURNED, kept), ending
+            return self._report(Account(RETURNED, kept)), ending
         why = "did not confirm it" if failure is None else f"raised {type(failure).__name__}"
         refusal = errors.NotVerified(
             f"Step {self.number} ({self.call.tool.name}) returned, but its verify {why}. "
@@ -278,34 +303,31 @@ class Runner:
         # The body returned, so it takes a clear no from `verify`, and more than a catch-all.
         is_a_no = failure is None and not endings.is_safe(options, Exception())
         is_safe = is_a_no and endings.is_safe(options, refusal)
-        return self._report_error("unverified", refusal, kept, is_safe), Ending(error=refusal)
+        account = self._of_error("unverified", refusal, kept, is_safe)
+        return self._report(account), Ending(error=refusal)
 
-    def _report_error(
+    def _of_error(
         self, how: How, error: BaseException, returned: Kept | None = None, is_safe: bool = False
-    ) -> Job[None]:
-        options, secrets = self.call.tool.options, self.journal.secrets
-        secrets += self.call.secrets  # a long call's may have been forgotten
-        summary, detail = keep_error(error, secrets)
-        is_safe = is_safe or (how == "raised" and endings.is_safe(options, error))
-        signs = endings.signs_of(error) if options.errors_finish else ""
-        report, kept = Report(how, summary, is_safe, options.errors_finish, signs), Kept(detail, {})
-        judged = rules.ended(self.number, report)
-        if isinstance(error, endings.Suspended):
-            digest = self.call.token_digest(error.token)
-            detail.result = r.Value(lost="the call is waiting for input", digest=digest)
-        elif judged.status == "done":
-            kept = keep_raised(detail)
-        elif judged.cause == "unverified" and returned is not None:
-            detail.result, detail.hint = returned.outcome.result, returned.outcome.hint
-            kept = Kept(detail, returned.blobs)
-        return self._report(report, kept)
+    ) -> Account:
+        return reports.of_error(
+            self.call, self.work, how, error, returned=returned, items=self.items, is_safe=is_safe
+        )
 
-    def _report(self, report: Report, kept: Kept) -> Job[None]:
+    async def _report_failure(self, account: Account, driver: Driver) -> Job[None]:
+        if not self.journal.has_format(2) and rules.ended(0, account.report).needs_format_2:
+            with suppress(errors.SnapguardError):  # format 1 can still say how the step stands
+                await driver.offload(partial(require_format, self.journal, 2))
+        return self._report(account)
+
+    def _report(self, account: Account) -> Job[None]:
         """Put the outcome in line. From here on, nothing that happens to the caller loses it."""
-        executor, lingers = self.executor, report.how == "still running"
+        executor, report = self.executor, account.report
+        lingers = report.how == "still running"
         took = 0.0 if self._started_at is None else max(0.0, time.monotonic() - self._started_at)
-        is_done = report is _RETURNED or rules.ended(0, report).status == "done"
-        memory = executor.memory_after(self.number) if is_done else None
+        status = "done" if report is RETURNED else rules.ended(0, report).status
+        memory = executor.memory_after(self.number) if status == "done" else None
+        if status == "not_applied":
+            self.work.withdraw(account.came_out)
         if (budget := self.call.tool.options.budget) and took > budget and not lingers:
             name = printable(self.call.tool.name)
             overrun = "Step %d (%s) took %.3g s, over its budget of %g s."
@@ -314,10 +336,7 @@ class Runner:
         def build(draft: Draft) -> None:
             if self.number:  # its intent may have been ahead of it in line, or never written
                 capture = memory(draft) if memory else None
-                digest, blobs = (capture.digest, capture.blobs) if capture else (None, {})
-                record = rules.ended(self.number, report, took, digest)
-                if rules.is_news(draft.state.step(self.number), record):
-                    draft.add(record, kept.outcome, kept.blobs | blobs if kept.blobs else blobs)
+                reports.add_outcome(draft, self.journal, self.number, account, took, capture)
 
         def committed(_: None) -> None:
             if not lingers:
@@ -343,26 +362,10 @@ class Runner:
         if self.phase in ("deciding", "admitted", "running") and self.journal.pid == os.getpid():
             report = _INTERRUPTED if self.phase == "running" else Report("never started")
             self.phase = "ended"  # first, so that an intent that is still in line is not written
-            self._report(report, Kept(r.Outcome(), {}))
+            self._report(Account(report, Kept(r.Outcome(), {})))
             self.journal.pump()
+        elif self.phase == "new" and self.work.around:
+            self.work.withdraw()
 
 
-_RETURNED, _INTERRUPTED = Report("returned"), Report("cut short", "the call was interrupted")
-
-
-class LiveStep(StoredStep):
-    """The step as its own body sees it."""
-
-    def __init__(self, runner: Runner, state: StepState) -> None:
-        super().__init__(runner.journal, state)
-        self._runner = runner
-        self._parts.update(result=None, error=None)
-
-    def intent(self) -> r.Intent:
-        return self._runner.call.stored()[0]
-
-    def hint(self, text: str) -> None:
-        self._runner.journal.run(self._runner.hint_job(text))
-
-    async def ahint(self, text: str) -> None:
-        await on_loop(run_job(ASYNCIO, self._runner.journal, self._runner.hint_job(text)))
+_INTERRUPTED = Report("cut short", "the call was interrupted")

@@ -45,6 +45,7 @@ class Session(Executor):
     """
 
     new_runner: Callable[[Any, Call], Runner] = Runner
+    may_wait = True
 
     def __init__(
         self, journals: JournalStore | None, journal: Journal, owner: Owner, memory: Memory
@@ -218,7 +219,13 @@ class Session(Executor):
             self._openers -= 1
             if self._openers > 0:
                 return self.drop_user
-        capture = problem = None
+        capture = None
+        problem: BaseException | None = None
+        for stream in list(self.streams.values()):
+            try:
+                stream.stop(self._left_behind())
+            except BaseException as interruption:  # the run must still be left
+                problem = interruption
         if save and self.is_open:
             try:
                 capture = self.snapshotter.capture()
@@ -235,6 +242,17 @@ class Session(Executor):
                 raise problem
 
         return finish
+
+    async def stop_streams(self) -> None:
+        """Before an async block leaves the run, so that their cleaning up can await."""
+        for stream in list(self.streams.values()) if self._openers == 1 else ():
+            await stream.astop(self._left_behind())
+
+    def _left_behind(self) -> errors.NoActiveRun:
+        return errors.NoActiveRun(
+            f"Run {self.journal.run_id!r} was left before this stream had ended, so the stream "
+            "was closed and its step is dirty. Read it to its end inside the run's `with` block."
+        )
 
     def _add_last_memory(self, draft: Draft, capture: Capture | None) -> None:
         if capture is not None and draft.state.owner == self.owner:

@@ -3,8 +3,11 @@
 import logging
 from collections.abc import Collection, Mapping
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
+from msgspec.structs import replace
+
+from snapguard._engine import windows
 from snapguard._engine.drivers import Driver, run_job
 from snapguard._journal.jobs import Draft, Job
 from snapguard._journal.journal import Journal
@@ -12,6 +15,7 @@ from snapguard._journal.stored import StoredStep, step_state
 from snapguard._model import records as r
 from snapguard._model.errors import UsageError
 from snapguard._model.rules import settling as rules
+from snapguard._model.rules import timing
 from snapguard._model.step import NO_RESULT, Applied, Missing, NotApplied
 from snapguard._model.step_state import StepState
 from snapguard._os import signals
@@ -68,7 +72,21 @@ async def with_hint(
     if not options.store_result:
         step = step.with_result(Missing("The tool has store_result=False."))
     hint = await hint_from(options, step, driver, secrets)
-    return kept if hint is None else Kept(r.Outcome(kept.outcome.result, hint), kept.blobs)
+    return kept if hint is None else Kept(replace(kept.outcome, hint=hint), kept.blobs)
+
+
+class Answer(NamedTuple):
+    """What came of asking about a dirty step."""
+
+    is_applied: bool = False  # and so it is done now
+    result: Any = None
+    window_left: float = 0  # as the question was put
+
+
+def window_for(step: StepState, options: Options) -> float:
+    """The length of the step's window, if the tool can be asked about it. Otherwise 0."""
+    can_ask = options.reconcile is not None or (step.unverified and options.verify is not None)
+    return timing.window_of(step, options.settle_after) if can_ask else 0
 
 
 async def ask(
@@ -77,12 +95,17 @@ async def ask(
     driver: Driver,
     secrets: Collection[str] = (),
     is_at_work: bool = False,
-) -> tuple[bool, Any]:
-    """Record what `verify` or `reconcile` says. True, with the result, if this made it done."""
+) -> Answer:
+    """Record what `verify` or `reconcile` says."""
     journal = step._chain
     assert isinstance(journal, Journal)
     options = tool.options if tool else Options()
     secrets = secrets or journal.secrets
+    left = 0.0
+    if length := window_for(step.state, options):
+        look = partial(windows.time_left, journal, step.number, length, is_at_work=is_at_work)
+        left = await driver.offload(look)
+    await windows.land_late_effects(step, "asking", driver)
     questions: list[Literal["verify", "reconcile"]] = ["verify", "reconcile"]
     for by in questions[not step.state.unverified :]:
         answer, failure = await answer_of(options, by, step, driver)
@@ -93,24 +116,31 @@ async def ask(
             answer = Applied(step._part("result"))
             break
 
+    if not left:
+        await windows.land_late_effects(step, "answered", driver)
     if isinstance(answer, Applied):
         result = _NOTHING_KEPT if answer.result is NO_RESULT else answer.result
         given = NO_RESULT if type(result) is Missing else result
         kept = keep_result(journal, step.tool, await driver.offload(step.intent), given, secrets)
+        if by == "verify":
+            earlier = await driver.offload(partial(step.outcome, step.state.result_record))
+            kept.outcome.returned = earlier.returned
         kept = await with_hint(kept, options, step.with_result(result), driver, secrets)
     elif isinstance(answer, NotApplied):
         result, kept = None, None
     else:
-        return False, None
+        return Answer(window_left=left)
 
     def build(draft: Draft) -> bool:
         now, applied = draft.state.step(step.number), kept is not None
-        if not rules.takes_evidence(step.state, now, applied=applied, is_at_work=is_at_work):
+        if not rules.takes_evidence(
+            step.state, now, applied=applied, is_at_work=is_at_work, window_left=left
+        ):
             return False
         draft.add(r.Settled(step.number, applied, by), kept and kept.outcome, kept and kept.blobs)
         return applied
 
-    return await run_job(driver, journal, Job(build)), result
+    return Answer(await run_job(driver, journal, Job(build)), result, left)
 
 
 def resolve(journal: Journal, number: int, applied: bool, result: Any) -> None:
@@ -132,7 +162,7 @@ def resolve(journal: Journal, number: int, applied: bool, result: Any) -> None:
             draft.add(record)
         elif result is NO_RESULT and step.unverified:
             returned = journal.detail(step.result_record, r.Outcome)
-            draft.add(record, r.Outcome(returned.result, returned.hint))
+            draft.add(record, r.Outcome(returned.result, returned.hint, returned=returned.returned))
         else:
             intent = journal.detail(step.intent_record, r.Intent)
             kept = keep_result(journal, step.began.tool, intent, result)

@@ -57,12 +57,13 @@ class _Origin(NamedTuple):
 
 
 open_blocks: dict[FrameType, list[StreamBlock]] = {}
+guarded: set[FrameType] = set()  # of guarded generators, which keep their own place between items
 origin: contextvars.ContextVar[_Origin | None] = contextvars.ContextVar("origin", default=None)
 
 
 def generator_around(frame: FrameType | None) -> FrameType | None:
     """The streaming generator that holds the block which `frame` is entering, if one does."""
-    while frame is not None:
+    while frame is not None and frame not in guarded:
         driver: FrameType | None = frame
         while driver is not None and driver.f_code.co_flags & _GENERATOR:
             driver = driver.f_back

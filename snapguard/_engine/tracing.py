@@ -18,7 +18,7 @@ def load_if_configured() -> None:
 
 
 class Span:
-    """Is the current span from when it is made until `end`."""
+    """One step's span. It is the current one only between `attach` and `detach`."""
 
     def __init__(self, step: Step) -> None:
         self._span: Any = None
@@ -31,11 +31,20 @@ class Span:
         }
         with suppress(Exception):  # a broken exporter must not stop a tool
             tracer = sys.modules[API].get_tracer("snapguard")
-            span = tracer.start_as_current_span(step.tool, attributes=attributes)
-            self._span = self._open.enter_context(span)
+            self._span = tracer.start_span(step.tool, attributes=attributes)
+
+    def attach(self) -> None:
+        if self._span is not None:
+            with suppress(Exception):
+                self._open.enter_context(sys.modules[API].use_span(self._span))
+
+    def detach(self) -> None:
+        with suppress(Exception):
+            self._open.close()
 
     def end(self, error: BaseException | None) -> None:
-        with suppress(Exception), self._open:
+        with suppress(Exception):
             if error is not None:
                 self._span.set_attribute("error.type", type(error).__qualname__)
                 self._span.set_status(sys.modules[API].StatusCode.ERROR)
+            self._span.end()

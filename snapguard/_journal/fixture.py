@@ -94,10 +94,11 @@ class _Builder:
                 raise ValueError(f"step {record.number} is out of order")
             args = {name: self._value(kept) for name, kept in detail.args.items()}
             return r.Intent(args, detail.hint, detail.template, None, detail.keep_result)
-        if not isinstance(record, (r.Ended, r.Settled, r.Hinted)):
+        if not isinstance(record, (r.Ended, r.Settled, r.Hinted, r.Checkpointed)):
             return None
         result = self._value(detail.result) if detail.result else None
-        return r.Outcome(result, detail.hint, detail.error_class, detail.error_message)
+        returned = self._value(detail.returned) if detail.returned else None
+        return r.Outcome(result, detail.hint, detail.error_class, detail.error_message, returned)
 
     def _value(self, kept: f.KeptValue) -> r.Value:
         if kept.shared is not None:

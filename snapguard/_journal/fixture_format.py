@@ -12,7 +12,7 @@ from snapguard._model.owner import Owner
 from snapguard._values import tree as t
 
 MARKER = "snapguard_fixture"
-VERSION = 1
+VERSION = 2
 LARGEST_FIXTURE = 64 << 20
 
 _TAGS_IN_ORDER = (
@@ -58,6 +58,7 @@ class Detail(_Part):
     keep_result: bool = True
     error_class: tuple[str, str] | None = None
     error_message: str | None = None
+    returned: KeptValue | None = None
 
 
 class Record(_Part):

@@ -8,7 +8,7 @@ from snapguard._journal.seal import Sealer
 from snapguard._model import records as r
 from snapguard._model.errors import NewerFormat
 
-NEWEST = 1  # raised along with the first record that an older release could misread
+NEWEST = 2  # raised along with the first record that an older release could misread
 
 _KINDS = {kind.__struct_config__.tag for kind in get_args(r.Record)}
 _decode_head = msgspec.msgpack.Decoder(r.Head).decode

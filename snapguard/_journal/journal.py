@@ -8,13 +8,16 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from snapguard._journal import probes
 from snapguard._journal.chain import Chain
 from snapguard._journal.jobs import Draft, Job
+from snapguard._journal.keys import Keyring
 from snapguard._journal.seal import Sealer
 from snapguard._journal.settings import Settings
 from snapguard._model import records as r
 from snapguard._model.errors import SimulatedCrash, SnapguardError, StoreUnavailable, UsageError
 from snapguard._model.owner import Owner
+from snapguard._model.rules.timing import Clock
 from snapguard._model.state import RunState
 from snapguard._os import processes, signals, threads
 from snapguard._os.clock import Deadline
@@ -44,10 +47,12 @@ class Journal(Chain):
         *,
         store: str | None = None,
         embedded: bool = True,
+        keyring: Callable[[], Keyring] | None = None,
     ) -> None:
         super().__init__(run_id, log, sealer, where)
         self.settings = settings
         self.store = store
+        self.keyring = keyring  # None for a journal in memory
         self.secrets = Secrets()  # of this process's latest calls, for any error to be cleaned of
         self.owner: Owner | None = None  # set while this journal's user holds the run
         self.repair: Callable[[Draft], None] | None = None  # what must be written before any job
@@ -69,6 +74,19 @@ class Journal(Chain):
         dashed = any(str(word).startswith("-") for word in (self.run_id, *arguments))
         parts = (flags, store, "--", words) if dashed else (words, flags, store)
         return " ".join(filter(None, ("snapguard", name, *parts)))
+
+    def has_format(self, format: int) -> bool:
+        """Whether it takes that format's records now. One in memory has no older reader."""
+        return self.state.format >= format or self.keyring is None
+
+    def clock(self) -> Clock:
+        """Read the store's clock. It may block."""
+        return Clock(self.log.now() + probes.time_skipped(), self._embedded)
+
+    @property
+    def is_mid_work(self) -> bool:
+        """Whether this thread has been interrupted in the queue, as by a finalizer."""
+        return any(lock._is_owned() for lock in (self._queueing, self._leading))  # type: ignore[attr-defined]
 
     def read(self, look: Callable[[RunState], T]) -> T:
         """Call `look` with the current state, which holds still meanwhile."""

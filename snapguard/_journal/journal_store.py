@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from snapguard._journal import probes, replay_specs
+from snapguard._journal import formats, probes, replay_specs
 from snapguard._journal.chain import encode
 from snapguard._journal.journal import Journal
 from snapguard._journal.keys import Keyring, load_keyring
@@ -18,7 +18,7 @@ from snapguard._journal.settings import Settings, load_settings, working_directo
 from snapguard._model import records as r
 from snapguard._model.errors import RunNotFound, StoreUnavailable, UsageError
 from snapguard._os.mounts import network_file_system
-from snapguard._stores.protocol import Backend
+from snapguard._stores.protocol import Backend, Tip
 
 log = logging.getLogger("snapguard")
 DEFAULT_FOLDER = ".snapguard"
@@ -99,9 +99,13 @@ class JournalStore:
                 self.location,
             )
         data_key = os.urandom(32)
-        first = encode(r.Created())
-        row = Sealer(run_id, data_key).seal(START, first.head_bytes, first.payload_bytes)
-        return self.backend.create(run_id, master.wrap(run_id, data_key), [row], time.time())
+        sealer, tip, rows = Sealer(run_id, data_key), START, []
+        # Every journal starts in format 1, so that a reader needs only the records to follow it.
+        for first in (encode(r.Created()), encode(r.Upgraded(formats.NEWEST))):
+            rows.append(row := sealer.seal(tip, first.head_bytes, first.payload_bytes))
+            tip = Tip(row.seq, row.tag)
+        header = master.wrap(run_id, data_key, formats.NEWEST)
+        return self.backend.create(run_id, header, rows, time.time())
 
     def find(self, run_id: str) -> Journal | None:
         """The run's journal, not yet read."""
@@ -127,6 +131,7 @@ class JournalStore:
             self.settings,
             store=self.location,
             embedded=self.backend.embedded,
+            keyring=self.keyring,
         )
         journal.refuse_writes = _replay_refusal(run_id)
         return journal

@@ -3,10 +3,14 @@
 import functools
 import importlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal
 
 from snapguard._model.records import Record
 from snapguard._model.step import Step
+
+# Before asking about a dirty step, after the answer that decides, and before a step's body.
+Occasion = Literal["asking", "answered", "starting"]
 
 
 class Probe:
@@ -30,14 +34,33 @@ class Probe:
     def after_write(self, run_id: str, records: Sequence[Record]) -> None:
         """They are durable, and the writer does not know yet."""
 
-    def before_body(self, step: Step) -> None:
-        """The snapshot is durable and the body is about to start."""
+    def before_body(self, step: Step, later: Callable[[], Any]) -> None:
+        """The snapshot is durable and the body is about to start.
+
+        If the probe stops it, `later` runs it unrecorded, and may return something to await.
+        """
 
     def after_body(self, step: Step, result: object) -> None:
         """The body has ended and nothing about that is recorded. `NO_RESULT` if it raised."""
 
+    def time_skipped(self) -> float:
+        """The seconds by which the store's clock has been put forward."""
+        return 0.0
+
+    def skip_wait(self, step: Step, seconds: float) -> bool:
+        """True if it has put the clock forward instead of this wait in a step's window."""
+        return False
+
+    def due(self, step: Step, occasion: Occasion) -> Iterable[Callable[[], Any]]:
+        """The `later` functions to run now."""
+        return ()
+
 
 installed: list[Probe] = []
+
+
+def time_skipped() -> float:
+    return sum(probe.time_skipped() for probe in installed)
 
 
 @functools.cache

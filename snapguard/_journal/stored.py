@@ -13,7 +13,7 @@ from snapguard._model.errors import UsageError
 from snapguard._model.state import RunState
 from snapguard._model.step import Arguments, Missing, Step
 from snapguard._model.step_state import StepState
-from snapguard._values import tree
+from snapguard._values import hints, tree
 from snapguard._values.decode import Unrestorable, load
 from snapguard._values.redact import REDACTED, redact_tree
 from snapguard._values.show import shown
@@ -55,6 +55,7 @@ class StoredStep(Step):
         self._chain = chain
         self.state = copy.copy(state)
         self.state.result_record = chain.state.effect_of(state).result_record
+        self.state.progress_record = chain.state.first_attempt(state).progress_record
 
     def _part(self, name: str) -> Any:
         if name not in self._parts:
@@ -63,7 +64,7 @@ class StoredStep(Step):
 
     def preload(self) -> "StoredStep":
         """Read everything now, for a callback on an event loop."""
-        for name in ("args", "result", "error", "compensation", "memory"):
+        for name in ("args", "result", "error", "compensation", "memory", "progress"):
             self._part(name)
         return self
 
@@ -80,6 +81,9 @@ class StoredStep(Step):
     def hint(self, text: str) -> None:
         raise UsageError("Only the running tool can store a hint: use current_step().hint(text).")
 
+    def checkpoint(self, value: Any) -> None:
+        raise UsageError("Only the running tool can checkpoint: use current_step().checkpoint().")
+
     def intent(self) -> r.Intent:
         return self._chain.detail(self.state.intent_record, r.Intent)
 
@@ -95,6 +99,14 @@ class StoredStep(Step):
     def shown_result(self) -> Any:
         value = self.outcome(self.state.result_record).result
         return None if value is None else shown_stored(self._chain, value)
+
+    def shown_progress(self) -> Any:
+        value = self.outcome(self.state.progress_record).result
+        return None if value is None else shown_stored(self._chain, value)
+
+    def _load_progress(self) -> Any:
+        value = self.outcome(self.state.progress_record).result
+        return value and restore(self._chain, value, f"The progress of step {self.number}")
 
     def _load_args(self) -> Arguments:
         return Arguments(
@@ -120,7 +132,10 @@ class StoredStep(Step):
         given = self.outcome(state.hint_record).hint
         if state.hint_is_final:
             return given
-        return self.outcome(state.result_record).hint or given or self.intent().hint
+        if hint := self.outcome(state.result_record).hint or given:
+            return hint
+        intent = self.intent()  # in which 1.0 left the fields that wait for a result as they were
+        return hints.fill(intent.template, {})[0] if intent.template else intent.hint
 
     def _load_memory(self) -> Any:
         return snapshots.as_any(self.snapshot())
@@ -128,14 +143,18 @@ class StoredStep(Step):
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickled step travels inside errors, so it leaves memory and credentials behind."""
         fields = {k: v for k, v in vars(self).items() if k[0] != "_" and k != "state"}
-        value = self.outcome(self.state.result_record).result
-        result = self._part("result")
+        parts = {"args": self.args, "error": self.error, "compensation": self.compensation}
+        parts["result"] = self._travelling("result", self.state.result_record)
+        parts["progress"] = self._travelling("progress", self.state.progress_record)
+        return _plain_step, (fields | parts,)
+
+    def _travelling(self, part: str, seq: int) -> Any:
+        value = self.outcome(seq).result
         if value is not None and value.lost is None:
             stored = tree.unpack(_content(self._chain, value))
             if value.shown is not None or tree.pack(redact_tree(stored)) != tree.pack(stored):
-                result = Missing("The result holds a credential, so it was not pickled.", REDACTED)
-        parts = {"args": self.args, "error": self.error, "compensation": self.compensation}
-        return _plain_step, (fields | parts | {"result": result},)
+                return Missing(f"The {part} holds a credential, so it was not pickled.", REDACTED)
+        return self._part(part)
 
 
 def _plain_step(fields: dict[str, Any]) -> Step:
@@ -167,6 +186,12 @@ def result_of(chain: Chain, state: StepState) -> Any:
     value = chain.detail(state.result_record, r.Outcome).result
     value = value or r.Value(lost="the step was settled without one")
     return restore(chain, value, f"The result of step {state.number}")
+
+
+def returned_by(chain: Chain, seq: int) -> Any:
+    """What a generator returned after its items, from the record of its outcome."""
+    value = chain.detail(seq, r.Outcome).returned if seq else None
+    return value and restore(chain, value, "What the generator returned")
 
 
 def shown_stored(chain: Chain, value: r.Value) -> Any:

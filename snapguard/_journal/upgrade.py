@@ -16,15 +16,16 @@ from snapguard._os import processes
 _TRIES = 4  # a rotation may be changing the header too
 
 
-def require_format(journal: Journal, keyring: Keyring, needed: int) -> None:
+def require_format(journal: Journal, needed: int) -> None:
     """Call this before writing anything that an older format cannot hold.
 
     Only a process that has the run alone may upgrade it, because a live owner of an older release
     would take the next record for damage. Any other gets `RunBusy`.
     """
     assert needed <= formats.NEWEST
-    if journal.read(lambda state: state.format) >= needed:
+    if journal.keyring is None or journal.read(lambda state: state.format) >= needed:
         return None
+    keyring = journal.keyring()
     if journal.refuse_writes is not None:
         raise journal.refuse_writes
     if journal.owner is not None:

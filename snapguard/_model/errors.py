@@ -63,13 +63,42 @@ class KeyUnavailable(SnapguardError):
 
 
 class DirtyStep(_AboutStep):
-    """An earlier call may or may not have happened. `step` is that call."""
+    """An earlier call may or may not have happened. `step` is that call.
+
+    `retry_after` is the seconds until its `settle_after` window closes, or None if time won't help.
+    """
+
+    retry_after: float | None = None
+
+
+class Rejected(SnapguardError):
+    """Raise it in a tool to say that nothing happened, so that the call may be made again.
+
+    `retry_after` is the seconds until another try can succeed, if that is known.
+
+    >>> @snapguard.guard
+    ... def send(lead: str) -> None:
+    ...     raise snapguard.Rejected("no such lead")
+    >>> with snapguard.run("followups") as run:
+    ...     try:
+    ...         send("ana")
+    ...     except snapguard.Rejected:
+    ...         run.step(1).status
+    'not_applied'
+    """
+
+    retry_after: float | None = None
+
+    def __init__(self, message: str = "", retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
 
 
 class AlreadyDone(_AboutStep):
     """The call is finished and has no result to return. `step` is the finished call, if any."""
 
     _is_a_match = True  # false if only its target's position has been reached
+    _has_failed = False  # what it returned is a failed response or command
 
 
 class AmbiguousCall(_AboutStep):

@@ -37,6 +37,10 @@ class Fold(RunState):
             case r.Hinted(number, provisional):
                 step = self.step(number)
                 step.hint_record, step.hint_is_final = seq, not provisional
+            case r.Checkpointed(number):
+                self.first_attempt(self.step(number)).progress_record = seq
+            case r.Timed():
+                self._timed(record)
             case r.StoppedACall(number):
                 self.step(number).stopped_a_call = True
                 self.ledger.follow(self.step(number), at)
@@ -98,6 +102,8 @@ class Fold(RunState):
             history.by_call_id.setdefault(ticket.call_id, []).append(step)
         if record.retry_of and (earlier := self.find(record.retry_of)):
             step.attempt = earlier.attempt + 1
+            if earlier.key == step.key:
+                step.first_attempt = earlier.first_attempt or earlier.number
             if earlier.status == "not_applied" and not earlier.lingering:
                 self._unlist(earlier)
         history.steps.pop(number, None)
@@ -120,6 +126,7 @@ class Fold(RunState):
         step = self.step(record.step)
         step.finished_at, step.duration, step.maybe_alive = at, record.duration, False
         step.lingering = record.cause == "lingering"
+        step.ended_at, step.clock_ended = None if step.lingering else at, None
         if record.memory is not None:
             self.memory, self.memory_tool = record.memory, None
         if step.status in ("done", "undone"):
@@ -137,10 +144,18 @@ class Fold(RunState):
             step.cause = record.named_cause
             step.failed = step.failed or step.cause != "pause"
             step.timed_out = step.timed_out or step.cause in ("timeout", "lingering")
-            step.result_record = seq if step.unverified else 0
+            step.result_record = seq if step.cause in ("unverified", "judged") else 0
             if record.status == "dirty":
                 self._list(step)
             self._set_status(step, record.status, at)
+
+    def _timed(self, record: r.Timed) -> None:
+        step = self.step(record.step)
+        step.settle_after = record.settle_after or step.settle_after
+        if record.began is not None:
+            step.clock_began = record.began
+        else:
+            step.ended_at, step.clock_ended = None, record.ended
 
     def _settled(self, record: r.Settled, seq: int, at: float) -> None:
         step = self.step(record.step)
@@ -187,6 +202,7 @@ class Fold(RunState):
         live.running.pop(number, None)
         if status == "dirty":
             live.dirty[number] = step
+            self.first_attempt(step).key_was_dirty = True
         else:
             live.dirty.pop(number, None)
         is_live = status == "dirty" or step.lingering

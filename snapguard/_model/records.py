@@ -14,8 +14,11 @@ from snapguard._model.entries import NewEntry
 from snapguard._model.owner import Owner
 
 RunEnding = Literal["completed", "paused", "failed", "interrupted"]
-# Why a body's ending was not a plain success.
-Cause = Literal["error", "pause", "timeout", "lingering", "unverified", "unreported"]
+# Why a body's ending was not a plain success. "rejected" is an error that proves that nothing
+# happened, and "judged" is a result that `outcome` did not find done. Those two need format 2.
+Cause = Literal[
+    "error", "pause", "timeout", "lingering", "unverified", "unreported", "rejected", "judged"
+]
 # Format 1 has no name for these two causes, and spells them with sentences that never change.
 _UNREPORTED = "it never reported back, so it was either declined or cut short"
 IS_A_CREDENTIAL, HOLDS_A_CREDENTIAL = "it is or holds a credential", "it holds a credential"
@@ -97,7 +100,11 @@ class Ended(_Stored, tag=9):
     def named_cause(self) -> Cause | None:
         return "unreported" if self.error == _UNREPORTED else self.cause
 
-    def in_format_1(self) -> "Ended":
+    @property
+    def needs_format_2(self) -> bool:
+        return self.cause in ("rejected", "judged")
+
+    def as_stored(self) -> "Ended":
         is_unnamed = self.cause == "unreported"
         return replace(self, cause="error", error=_UNREPORTED) if is_unnamed else self
 
@@ -157,6 +164,24 @@ class Upgraded(_Stored, tag=19):
     format: int
 
 
+class Timed(_Stored, tag=20):
+    """The store's clock as a step began, or else once its body had ended. It needs format 2.
+
+    With neither, something that the step started was seen still at work.
+    """
+
+    step: int
+    began: Moment | None = None
+    ended: Moment | None = None
+    settle_after: float | None = None
+
+
+class Checkpointed(_Stored, tag=21):
+    """Its detail is an `Outcome` whose result is the progress. It needs format 2."""
+
+    step: int
+
+
 Record = (
     Created
     | Entered
@@ -177,6 +202,8 @@ Record = (
     | AttemptsLimited
     | Held
     | Upgraded
+    | Timed
+    | Checkpointed
 )
 
 
@@ -219,6 +246,7 @@ class Outcome(_Stored):
     hint: str | None = None
     error_class: tuple[str, str] | None = None
     error_message: str | None = None
+    returned: Value | None = None  # by a generator, whose result is the list of its items
 
 
 class Snapshot(_Stored):

@@ -116,6 +116,10 @@ class RunState:
             found.update(self._live.by_identity.get(digest, ()))
         return [found[number] for number in sorted(found)] if found else []
 
+    def first_attempt(self, step: StepState) -> StepState:
+        """The step that first used this one's idempotency key."""
+        return self.step(step.first_attempt) if step.first_attempt else step
+
     def of_tool(self, tool: str) -> Sequence[StepState]:
         return self._history.by_tool.get(tool, ())
 

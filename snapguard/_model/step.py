@@ -100,6 +100,7 @@ class Step:
         timed_out: bool = False,
         duration: float | None = None,
         budget: float | None = None,
+        progress: Any = None,
     ) -> None:
         self.run_id = run_id
         self.number = number
@@ -120,6 +121,7 @@ class Step:
             "result": result,
             "error": error,
             "compensation": compensation,
+            "progress": progress,
             "memory": Memory() if memory is None else memory,
         }
 
@@ -150,6 +152,11 @@ class Step:
         return hint
 
     @property
+    def progress(self) -> Any:
+        """The last `checkpoint` under this idempotency key, by any attempt, or None."""
+        return present(self._part("progress"))
+
+    @property
     def memory(self) -> Memory:
         """The snapshot taken before the call."""
         memory: Memory = self._part("memory")
@@ -170,6 +177,29 @@ class Step:
     async def ahint(self, text: str) -> None:
         """`hint`, without blocking the event loop."""
         self.hint(text)
+
+    def checkpoint(self, value: Any) -> None:
+        """From inside the tool, durably store a small value as `progress`, such as a job's id.
+
+        Raises `LimitExceeded` past 64 KiB, `RunBusy` if the run has another owner by now, and
+        `UsageError` for a value that cannot be kept or on a step whose body is not running.
+
+        >>> @snapguard.guard(idempotent=True)
+        ... def send_all(leads: list[str]) -> int:
+        ...     step = snapguard.current_step()
+        ...     for sent, lead in enumerate(leads, 1):
+        ...         if sent > (step.progress or 0):
+        ...             step.checkpoint(sent)
+        ...     return step.progress
+        >>> with snapguard.run("followups"):
+        ...     send_all(["ana", "bo"])
+        2
+        """
+        self._parts["progress"] = value
+
+    async def acheckpoint(self, value: Any) -> None:
+        """`checkpoint`, without blocking the event loop."""
+        self.checkpoint(value)
 
     def __repr__(self) -> str:
         return f"<Step {self.number} of run {self.run_id!r}: {self.tool!r} {self.status}>"

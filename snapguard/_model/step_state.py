@@ -32,6 +32,14 @@ class StepState(Struct, eq=False, gc=False):
     maybe_alive: bool = False  # its owner was replaced without proof that it had stopped
     cause: Cause | None = None  # of its last ending, if that was no success
     stopped_a_call: bool = False  # while it was dirty
+    settle_after: float | None = None
+    ended_at: float | None = None  # by its writer's clock, if its body was seen to end
+    clock_began: float | None = None  # by the store's clock
+    clock_ended: float | None = None
+    first_attempt: int = 0  # under its idempotency key, if that is another step
+    # Of all the attempts under its key, and kept on the first of them.
+    progress_record: int = 0
+    key_was_dirty: bool = False
 
     @property
     def number(self) -> int:

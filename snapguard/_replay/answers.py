@@ -19,7 +19,7 @@ from snapguard._journal import snapshots
 from snapguard._journal.jobs import Draft, Job
 from snapguard._journal.journal import Journal
 from snapguard._journal.seal import START
-from snapguard._journal.stored import StoredStep, result_of
+from snapguard._journal.stored import StoredStep, result_of, returned_by
 from snapguard._model import errors
 from snapguard._model import records as r
 from snapguard._model.memory import Memory
@@ -32,6 +32,8 @@ from snapguard._model.step_state import StepState
 from snapguard._replay import divergence
 from snapguard._values import classes
 from snapguard._values.decode import Foreign, load
+
+_OF_A_STEP = (r.Began, r.Hinted, r.Checkpointed, r.Ended, r.Settled)
 
 
 class _ReplayRunner(Runner):
@@ -58,7 +60,8 @@ class _ReplayRunner(Runner):
         session = self.executor
         match decision:
             case Serve(step):
-                return await driver.offload(functools.partial(session.recorded_ending, step))
+                is_stream = self.call.tool.is_stream
+                return await driver.offload(lambda: session.recorded_ending(step, is_stream))
             case Diverge(StepState() as step):
                 raise divergence.needs_consent(step)
             case Diverge():
@@ -84,7 +87,7 @@ class ReplaySession(Session):
         self._cut = copy.tip.seq - 1  # the copy has all up to here, and then its own entry
         self._copied: set[int] = set()
         for seq, _, head in original.heads(START, original.tip.seq):
-            if isinstance(record := head.record, (r.Began, r.Hinted, r.Ended, r.Settled)):
+            if isinstance(record := head.record, _OF_A_STEP):
                 number = record.number if isinstance(record, r.Began) else record.step
                 self._heads.setdefault(number, {})[seq] = head
 
@@ -143,22 +146,30 @@ class ReplaySession(Session):
 
         return await run_job(driver, self.journal, Job(build))
 
-    def recorded_ending(self, step: StepState) -> Ending:
+    def recorded_ending(self, step: StepState, is_stream: bool) -> Ending:
         """What the first caller saw."""
         original, heads = self.past, self._heads[step.number]
         ends = [(seq, h.record) for seq, h in heads.items() if type(h.record) is r.Ended]
+        error, seq = None, step.result_record
         if ends:
-            seq, ended = ends[0]
-            if ended.status != "done" or ended.error is not None:
-                return Ending(error=_recorded_error(original.detail(seq, r.Outcome), step))
-            if step.number >= self.first and ended.memory not in (None, step.began.memory):
+            first, ended = ends[0]
+            if ended.cause == "judged":
+                seq = first
+            elif ended.status != "done" or ended.error is not None:
+                outcome = original.detail(first, r.Outcome)
+                error, seq = _recorded_error(outcome, step), first
+                if not (is_stream and outcome.result):  # which gave items before it failed
+                    return Ending(error=error)
+            elif step.number >= self.first and ended.memory not in (None, step.began.memory):
                 self._follow_memory(step.began.memory, ended.memory)
         elif not rules.was_found_applied(self._records(step.number)):
             raise refusals.dirty_step(original, step)
-        result = result_of(original, step)
-        if type(result) is Missing:
-            raise refusals.no_result(original, step, result.message)
-        return Ending(result)
+        result = result_of(original, replace(step, result_record=seq))
+        returned = returned_by(original, seq) if is_stream else None
+        for value in (result, returned):
+            if type(value) is Missing:
+                raise refusals.no_result(original, step, value.message)
+        return Ending(result, error, None, returned)
 
     def _follow_memory(self, before: bytes | None, after: bytes | None) -> None:
         """Make the changes that the body made."""

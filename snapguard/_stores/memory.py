@@ -1,5 +1,6 @@
 """A journal in memory, for replays and fixtures."""
 
+import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 
@@ -41,6 +42,9 @@ class MemoryLog:
 
     def end(self) -> Tip:
         return Tip(*self._rows[-1][:2]) if self._rows else self._start
+
+    def now(self) -> float:
+        return time.time()
 
     def heads(self, after: int, limit: int) -> Sequence[tuple[int, bytes, bytes]]:
         if self._base is not None and after < self._start.seq:

@@ -75,6 +75,9 @@ class RunLog(Protocol):
 
     def end(self) -> Tip: ...
 
+    def now(self) -> float:
+        """The time by the store's own clock, in seconds since 1970."""
+
     def heads(self, after: int, limit: int) -> Sequence[tuple[int, bytes, bytes]]:
         """The seq, tag and head of up to `limit` rows past the seq `after`, in order."""
 

@@ -18,6 +18,7 @@ from snapguard._tools.arguments import Argument, Echoes
 from snapguard._tools.tool import Bound, Tool
 from snapguard._values import hints
 from snapguard._values.canonical import canonical
+from snapguard._values.loose import loosened
 from snapguard._values.optional_fields import Shapes, Thinner, defaults_of
 from snapguard._values.redact import is_credential
 from snapguard._values.scalars import odd_bytes
@@ -28,6 +29,7 @@ from snapguard._values.tree import TUPLE, Tree, pack, tag_of
 log = logging.getLogger("snapguard")
 SHORT_DIGEST = 8
 _CREDENTIAL, _DEFAULT = b"c", b"d"
+_LOOSE = {" match": b"loose"}
 
 
 def target_text(target: Any) -> str:
@@ -52,11 +54,11 @@ def whole_number(value: Any, what: str, least: int) -> int:
     return int(value)
 
 
-def _is_blank(tree: Tree) -> bool:
+def _is_blank(tree: Tree, is_loose: bool) -> bool:
     if type(tree) in (list, dict) and tag_of(tree) <= TUPLE:
         parts = tree.values() if type(tree) is dict else tree[bool(tag_of(tree)) :]
-        return all(map(_is_blank, parts))
-    return tree is None or tree == ""
+        return all(_is_blank(part, is_loose) for part in parts)
+    return tree is None or tree == "" or (is_loose and type(tree) is str and tree.isspace())
 
 
 @functools.cache
@@ -121,6 +123,8 @@ class Call:
         self.has_optional_fields = False
         if tool.traits or tool.receiver or tool.instance is not None or self._holds_objects:
             identity += self._take_traits()
+        if options.match == "loose":
+            identity += self._loose_identity(is_keyed=target is not None or options.key is not None)
         self.request = Request(
             tool.name,
             identity,
@@ -131,6 +135,7 @@ class Call:
             position,
             ancestors,
             options.warn_once,
+            idempotent_for=options.idempotent_for,
         )
         self.paths: list[Any] = []
         for name in options.writes:
@@ -200,6 +205,26 @@ class Call:
         if thinned == trees or (is_key and any(v.has_secret for v in self.identifying.values())):
             return ()
         return (self._digest({k: canonical(v) for k, v in thinned.items()} | self._place_parts),)
+
+    def _loose_identity(self, *, is_keyed: bool) -> tuple[bytes, ...]:
+        """Digests that only other loose calls have, so that an exact tool never matches them."""
+        spellings = [self.identifying]
+        if not is_keyed:  # with the defaults too, which another call may spell out
+            defaults = (name for name in self._defaults if not self.arguments[name].is_secret)
+            kept = (n for n in defaults if not self.tool.names(self.tool.options.ignore, n))
+            spellings.append(self.identifying | {name: self.arguments[name] for name in kept})
+        thinner, digests = self._thinner(), []
+        for parts in filter(None, spellings):
+            # A credential in a key is compared exactly. The default key leaves credentials out.
+            exact = {k: v.revealed for k, v in parts.items() if is_keyed and v.has_secret}
+            # So is an argument that is too deep to walk, whose `safe` is only a label.
+            deep = (k for k, v in parts.items() if type(v.safe) is not type(v.tree))
+            exact = {name: parts[name].without_secrets for name in deep} | exact
+            trees = {name: part.safe for name, part in parts.items()}
+            for form in (trees, {name: thinner.thin(tree) for name, tree in trees.items()}):
+                loose = {name: canonical(loosened(tree)) for name, tree in form.items()}
+                digests.append(self._digest(loose | exact | self._place_parts | _LOOSE))
+        return tuple(dict.fromkeys(digests))
 
     def also_as(self, earlier: Iterable[Shapes]) -> None:
         """Spell the call as it was when its classes had other fields."""
@@ -285,7 +310,9 @@ class Call:
         self._secret_in_key = any(map(self._holds_a_secret, parts, parts.values()))
         self.identifying = parts
         self.has_blank_key = self.tool.options.target is None and bool(parts)
-        self.has_blank_key &= all(_is_blank(part.tree) for part in parts.values())
+        trees = [part.tree for part in parts.values()]
+        is_loose = self.tool.options.match == "loose"
+        self.has_blank_key &= all(_is_blank(tree, is_loose) for tree in trees)
         return {path: part.revealed for path, part in parts.items()}
 
     def _holds_a_secret(self, path: str, part: Argument) -> bool:

@@ -48,7 +48,9 @@ def caller_of(call: Call, *, made_it: bool) -> Caller:
     tool, values = call.tool, call.bound.values
     receivers: _Remembered = {}
     captured: _Remembered = {}
-    if call.outside_key is not None and (tool.options.idempotent or tool.options.repeat != "run"):
+    if call.outside_key is not None and (
+        tool.options.idempotent or tool.options.idempotent_for or tool.options.repeat != "run"
+    ):
         if tool.receiver is not None:
             receivers["self"] = _remember(values[tool.receiver])
         for name, argument in call.arguments.items():

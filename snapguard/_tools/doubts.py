@@ -63,7 +63,9 @@ def _doubts(
             yield Doubt(difference)
     if arguments_differ(step, call):
         if call.has_blank_key:
-            yield Doubt("its key is empty and its other arguments differ", "Give the key a value.")
+            yield Doubt(
+                "its key is empty and its other arguments differ", "Correct the tool's key=."
+            )
         if call.outside_key is not None and (
             names := call.changed_outside_key(intent.outside_key or {})
         ):

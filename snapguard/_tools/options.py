@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -18,6 +18,8 @@ Key = Names | Callable[..., Any]
 ErrorTypes = type[BaseException] | Iterable[type[BaseException]]
 SafeErrors = ErrorTypes | Callable[[Any], bool]
 Callback = Callable[[Step], Any]
+Match = Literal["exact", "loose"]
+Outcome = Literal["auto"] | Callable[[Any], Any]
 CALLBACKS = ("reconcile", "verify", "compensation", "undo")
 
 
@@ -41,6 +43,10 @@ class Options(Struct, frozen=True, kw_only=True):
     writes: tuple[str, ...] = ()
     redact: tuple[str, ...] = ()
     store_result: bool = True
+    outcome: Outcome | None = None
+    match: Match = "exact"
+    settle_after: float | None = None
+    idempotent_for: float | None = None
     # Not offered by `guard`: other drivers set them.
     warn_once: bool = False  # a dirty step stops one identical retry, and the next one runs
     errors_finish: bool = False  # only a call that is cut short is dirty
@@ -74,6 +80,8 @@ def parse_options(given: dict[str, Any]) -> Options:
         is_right, wanted = _KINDS.get(option, (None, ""))
         if is_right is not None and not is_right(value):
             raise UsageError(f"The guard's option {option} must be {wanted}.")
+    if "idempotent_for" in values:
+        values["idempotent"] = False  # the limit holds, even beside idempotent=True
     options = Options(**values)
     _check_combinations(options)
     return options
@@ -87,7 +95,7 @@ def _is_seconds(value: Any) -> bool:
     return type(value) in (int, float) and 0 < value < math.inf
 
 
-_REQUIRED_KINDS = ("repeat", "idempotent", "store_result")
+_REQUIRED_KINDS = ("repeat", "idempotent", "store_result", "match")
 _KINDS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "name": (_is_text, "text"),
     "repeat": (lambda v: v in ("reuse", "refuse", "run"), '"reuse", "refuse" or "run"'),
@@ -99,6 +107,10 @@ _KINDS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "compensation": (lambda v: isinstance(v, str) or callable(v), "a template or a function"),
     "timeout": (_is_seconds, "a positive number of seconds"),
     "budget": (_is_seconds, "a positive number of seconds"),
+    "settle_after": (lambda v: v == 0 or _is_seconds(v), "a number of seconds"),
+    "idempotent_for": (_is_seconds, "a positive number of seconds"),
+    "outcome": (lambda v: callable(v) or v == "auto", '"auto" or a function of the result'),
+    "match": (lambda v: v in ("exact", "loose"), '"exact" or "loose"'),
     "target": (_is_text, "the name of an argument"),
     "position": (
         lambda v: _is_text(v) or (type(v) is int and v > 0),
@@ -130,14 +142,15 @@ def _check_combinations(options: Options) -> None:
         raise UsageError("The guard's option position needs target.")
     if options.target is not None and options.repeat == "run":
         raise UsageError('A tool with a target cannot have repeat="run": it would pass it twice.')
-    for option in ("key", "safe_errors"):
+    for option in ("key", "safe_errors", "outcome"):
         if inspect.iscoroutinefunction(getattr(options, option)):
             raise UsageError(f"The guard's option {option} cannot be async.")
-    for option in CALLBACKS:
+    for option in (*CALLBACKS, "outcome"):
         if callable(callback := getattr(options, option)):
             try:
                 signature(callback).bind(None)
             except TypeError:
-                raise UsageError(f"The guard's option {option} must take one step.") from None
+                what = "result" if option == "outcome" else "step"
+                raise UsageError(f"The guard's option {option} must take one {what}.") from None
             except ValueError:
                 continue

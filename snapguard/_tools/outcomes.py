@@ -1,4 +1,4 @@
-"""What is stored of a result or an error. Nothing here raises: an outcome is always recorded."""
+"""What is stored of a result, an error or a checkpoint. Keeping an outcome never raises."""
 
 import logging
 from collections.abc import Collection
@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 from snapguard._journal.journal import Journal
 from snapguard._model import records as r
+from snapguard._model.errors import LimitExceeded, UsageError
 from snapguard._model.step import NO_RESULT
 from snapguard._tools.arguments import place
+from snapguard._tools.items import Items
 from snapguard._values import classes, hints, tree
-from snapguard._values.encode import Unstorable, dump
+from snapguard._values.encode import TooBig, Unstorable, dump
 from snapguard._values.redact import as_secrets, redact_tree
 from snapguard._values.secrets import Reach
 from snapguard._values.show import clip, printable, storable
@@ -17,6 +19,7 @@ from snapguard._values.show import clip, printable, storable
 log = logging.getLogger("snapguard")
 _LONGEST_ERROR = 4000
 _LONGEST_SUMMARY = 200
+_LARGEST_PROGRESS = 64 * 1024
 
 
 class Kept(NamedTuple):
@@ -27,15 +30,21 @@ class Kept(NamedTuple):
 
 
 def keep_result(
-    journal: Journal, tool: str, intent: r.Intent, result: Any, secrets: Collection[str] = ()
+    journal: Journal,
+    tool: str,
+    intent: r.Intent,
+    result: Any,
+    secrets: Collection[str] = (),
+    items: Items | None = None,
 ) -> Kept:
+    """For a stream, `items` has the stored form of `result`."""
     blobs: dict[bytes, bytes] = {}
     if result is NO_RESULT:
         return Kept(r.Outcome(), blobs)
     hint = intent.template and hints.fill(intent.template, {"result": result}, secrets)[0]
     limits = journal.settings
     try:
-        stored = dump(result, limits.nesting_limit, limits.result_limit)
+        stored = items.dump() if items else dump(result, limits.nesting_limit, limits.result_limit)
     except Exception as error:
         what = error if isinstance(error, Unstorable) else "something that cannot be read"
         if intent.keep_result:
@@ -55,6 +64,12 @@ def keep_result(
             printable(tool),
             len(stored),
         )
+    return Kept(r.Outcome(_placed(journal, stored, blobs, secrets), hint), blobs)
+
+
+def _placed(
+    journal: Journal, stored: bytes, blobs: dict[bytes, bytes], secrets: Collection[str]
+) -> r.Value:
     shown = None
     if secrets and (known := as_secrets(secrets).reaching(Reach.SHOWN)).may_be_in(stored):
         whole = tree.unpack(stored)
@@ -62,7 +77,43 @@ def keep_result(
             cleaned != tree.pack(redact_tree(whole))  # which is how it is shown anyway
         ):
             shown = cleaned
-    return Kept(r.Outcome(place(journal, stored, blobs, shown=shown), hint), blobs)
+    return place(journal, stored, blobs, shown=shown)
+
+
+def keep_items(
+    journal: Journal, tool: str, intent: r.Intent, items: Items, secrets: Collection[str]
+) -> Kept:
+    """The items of a stream that has ended, and what it then returned."""
+    kept = keep_result(journal, tool, intent, items.live, secrets, items)
+    if items.returned is not None:
+        last = keep_result(journal, tool, intent, items.returned, secrets)
+        kept.outcome.returned = last.outcome.result
+        kept.blobs.update(last.blobs)
+    return kept
+
+
+def keep_if_possible(journal: Journal, items: Items, secrets: Collection[str]) -> Kept:
+    """The items of a stream that failed, which only a replay needs."""
+    blobs: dict[bytes, bytes] = {}
+    try:
+        stored = items.dump()
+    except Exception:
+        return Kept(r.Outcome(r.Value(lost="its items could not be stored")), blobs)
+    return Kept(r.Outcome(_placed(journal, stored, blobs, secrets)), blobs)
+
+
+def keep_progress(journal: Journal, value: Any, secrets: Collection[str]) -> Kept:
+    """Raises if it cannot be kept, since the body counts on it."""
+    blobs: dict[bytes, bytes] = {}
+    try:
+        stored = dump(value, journal.settings.nesting_limit, _LARGEST_PROGRESS)
+    except TooBig as error:
+        advice = "Keep bulk data in a file, and checkpoint its FileRef."
+        raise LimitExceeded(f"The checkpoint was not stored: it holds {error}. {advice}") from None
+    except Unstorable as error:
+        advice = "Use plain data, or teach snapguard the type with register_type."
+        raise UsageError(f"The checkpoint was not stored: it holds {error}. {advice}") from None
+    return Kept(r.Outcome(_placed(journal, stored, blobs, secrets)), blobs)
 
 
 def keep_error(error: BaseException, secrets: Collection[str] = ()) -> tuple[str, r.Outcome]:

@@ -18,6 +18,7 @@ log = logging.getLogger("snapguard")
 _GUARD_KEYS = (
     *("key", "ignore", "repeat", "idempotent", "compensation", "timeout", "budget"),
     *("target", "position", "writes", "redact", "store_result"),
+    *("outcome", "match", "settle_after", "idempotent_for"),
 )
 _SWITCHES = ("skip", "trust_hints")
 _ALIKE = 0.85

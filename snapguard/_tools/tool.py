@@ -53,6 +53,7 @@ class Tool:
         self.options = options
         self.function = function
         self.wraps_async = wraps_async(function)
+        self.is_stream = is_generator(function)
         self.module: str | None = None
         self.receiver: str | None = None  # `self` or `cls`
         self.defaults: dict[str, Any] = {}
@@ -224,6 +225,10 @@ def layers(function: Any) -> list[Any]:
     if inspect.isfunction(last) and last.__code__.co_flags & inspect.CO_VARARGS:
         found += filter(inspect.iscoroutinefunction, traits.cells(last).values())
     return found
+
+
+def is_generator(function: Any) -> bool:
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
 
 
 def wraps_async(function: Any) -> bool:

@@ -39,14 +39,21 @@ def fill(
         if names[0] == "result" and "result" not in values:
             waits = True
             rest.append(text)
+            text = _unknown(names)
         else:
             if names[0] in hidden or any(map(is_credential, names)):
                 text = REDACTED
             else:
-                text = clean(_render(field, spec, conversion, values) or text, secrets)
+                unfilled = _unknown(names) if names[0] == "result" else text
+                text = clean(_render(field, spec, conversion, values) or unfilled, secrets)
             rest.append(_escaped(text))
         hint.append(text)
     return clean("".join(hint), secrets), "".join(rest) if waits else None
+
+
+def _unknown(names: list[str]) -> str:
+    """Stands for a part of a result that is not there, so that nobody takes it for a value."""
+    return f"<unknown {names[-1] if names[-1].isidentifier() else 'result'}>"
 
 
 def _render(field: str, spec: str | None, conversion: str | None, values: Any) -> str | None:

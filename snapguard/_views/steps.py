@@ -60,30 +60,30 @@ class StepDetail(Struct, frozen=True, kw_only=True):
     schema_version: int
 
 
-def step_row(journal: Journal, state: RunState, progress: StepState) -> StepRow:
+def step_row(journal: Journal, state: RunState, standing: StepState) -> StepRow:
     """Call it while the state holds still."""
-    step = StoredStep(journal, progress)
+    step = StoredStep(journal, standing)
     verdicts = ("--applied", "--not-applied") if step.status == "dirty" else ()
     return StepRow(
         number=step.number,
         tool=redact_text(step.tool),
         status=step.status,
-        started_at=moment(progress.started_at),
+        started_at=moment(standing.started_at),
         finished_at=step.finished_at,
         duration=step.duration,
         budget=step.budget,
         over_budget=step.over_budget,
         timed_out=step.timed_out,
-        may_still_apply=progress.may_still_apply,
+        may_still_apply=standing.may_still_apply,
         attempt=step.attempt,
         parent=step.parent,
-        depth=_depth(state, progress),
+        depth=_depth(state, standing),
         target=_redacted(step.target),
         position=step.position,
-        reused=progress.reused,
-        settled_by=progress.settled_by,
+        reused=standing.reused,
+        settled_by=standing.settled_by,
         preview=_preview(step.shown_args()),
-        error=_redacted(progress.error),
+        error=_redacted(standing.error),
         compensation=_redacted(step.compensation),
         notes=list(_notes(step)),
         commands=[journal.command("resolve", step.number, flags=flag) for flag in verdicts],
@@ -92,11 +92,11 @@ def step_row(journal: Journal, state: RunState, progress: StepState) -> StepRow:
 
 def step_detail(journal: Journal, number: int) -> StepDetail:
     def look(state: RunState) -> StepDetail:
-        progress = step_state(state, number, journal.run_id)
-        step = StoredStep(journal, progress)
+        standing = step_state(state, number, journal.run_id)
+        step = StoredStep(journal, standing)
         snapshot = step.snapshot()
         return StepDetail(
-            step=step_row(journal, state, progress),
+            step=step_row(journal, state, standing),
             idempotency_key=step.idempotency_key,
             args=step.shown_args(),
             has_result=step.outcome(step.state.result_record).result is not None,

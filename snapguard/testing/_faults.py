@@ -1,5 +1,6 @@
 """Faults injected into guarded calls and the store, inside this process."""
 
+import math
 import os
 import random
 import threading
@@ -14,8 +15,9 @@ from snapguard._journal import probes
 from snapguard._model.errors import SimulatedCrash, StoreUnavailable, ToolTimeout, UsageError
 from snapguard._model.records import Record
 from snapguard._model.step import NO_RESULT, Step
+from snapguard.testing._late import LateEffects
 
-When = Literal["before", "after"]
+When = Literal["before", "after", "late"]
 inactive: list["Faults"] = []  # those given a fault outside their `with`, for the plugin to judge
 
 
@@ -40,6 +42,7 @@ class _ToolFault:
     when: When
     call: int
     make_error: Callable[[Step], BaseException]
+    delay: float | None = None
     calls: int = 0
     chosen: Step | None = None
     fired: bool = False
@@ -60,9 +63,10 @@ class _ToolFaults(ScopedProbe):
     def __init__(self) -> None:
         self.faults: list[_ToolFault] = []
         self.seen: Counter[str] = Counter()
+        self.late = LateEffects()
         self._counting = threading.Lock()
 
-    def before_body(self, step: Step) -> None:
+    def before_body(self, step: Step, later: Callable[[], Any]) -> None:
         with self._counting:
             self.seen[step.tool] += 1
             for fault in self.faults:
@@ -72,6 +76,10 @@ class _ToolFaults(ScopedProbe):
                     if fault.calls == fault.call:
                         fault.chosen = step
         self._fire(step, "before")
+        for fault in self.faults:
+            if fault.chosen is step and fault.when == "late":
+                self.late.hold(step, later, fault.delay, str(fault))
+                self._fire(step, "late")
 
     def after_body(self, step: Step, result: object) -> None:
         if result is not NO_RESULT:
@@ -131,7 +139,9 @@ class _StoreFlaky(_StoreFault):
 
 def _spare_a_forked_child() -> None:
     probes.installed[:] = [
-        probe for probe in probes.installed if not isinstance(probe, (_ToolFaults, _StoreFault))
+        probe
+        for probe in probes.installed
+        if not isinstance(probe, (_ToolFaults, _StoreFault, LateEffects))
     ]
 
 
@@ -144,8 +154,10 @@ class Faults:
     Use it as a context manager, or through the `snapguard_faults` fixture. Leaving it raises
     `AssertionError` if a fault never fired, and a wrong argument raises `UsageError`.
 
-    `tool` is a guarded function or its name. `when` is "before" the body or "after" its effect.
-    `call` counts the tool's executions from now, so a reused result does not count.
+    `tool` is a guarded function or its name. `when` is "before" the body, "after" its effect, or
+    "late": the caller fails first, and the effect lands `delay` seconds afterwards, or else at the
+    last moment that `settle_after` allows. No wait for it takes real time. `call` counts the tool's
+    executions from now, so a reused result does not count.
 
     >>> send = snapguard.guard(lambda to: None, name="send")
     >>> with Faults() as faults, snapguard.run("followups") as run:
@@ -175,7 +187,9 @@ class Faults:
         if error is None and (complaint := self._complaint()):
             raise AssertionError(complaint)
 
-    def timeout(self, tool: Any, when: When = "before", call: int = 1) -> None:
+    def timeout(
+        self, tool: Any, when: When = "before", call: int = 1, *, delay: float | None = None
+    ) -> None:
         """Give the caller `ToolTimeout` after the snapshot, with no waiting."""
 
         def time_out(step: Step) -> ToolTimeout:
@@ -185,7 +199,7 @@ class Faults:
                 "It may or may not take effect: check before trying again."
             )
 
-        self._add("timeout", tool, when, call, time_out)
+        self._add("timeout", tool, when, call, delay, time_out)
 
     def error(
         self,
@@ -193,20 +207,25 @@ class Faults:
         exc: BaseException | type[BaseException],
         when: When = "before",
         call: int = 1,
+        *,
+        delay: float | None = None,
     ) -> None:
         """Raise `exc` as if the body had."""
         error = exc() if isinstance(exc, type) and issubclass(exc, BaseException) else exc
         if not isinstance(error, BaseException):
             raise UsageError(f"exc must be an exception or its class, not {type(exc).__name__}.")
-        self._add("error", tool, when, call, lambda step: error)
+        self._add("error", tool, when, call, delay, lambda step: error)
 
-    def crash(self, tool: Any, when: When = "before", call: int = 1) -> None:
+    def crash(
+        self, tool: Any, when: When = "before", call: int = 1, *, delay: float | None = None
+    ) -> None:
         """Raise `SimulatedCrash`. As in a kill, the run writes nothing more and is free again."""
 
         def crash(step: Step) -> SimulatedCrash:
-            return SimulatedCrash(f"Crashed {when} the body of step {step.number} ({step.tool}).")
+            moment = "during" if when == "late" else when
+            return SimulatedCrash(f"Crashed {moment} the body of step {step.number} ({step.tool}).")
 
-        self._add("crash", tool, when, call, crash)
+        self._add("crash", tool, when, call, delay, crash)
 
     def store_down(self) -> AbstractContextManager[None]:
         """Inside the `with`, opening, reading or writing a run raises `StoreUnavailable`."""
@@ -221,25 +240,37 @@ class Faults:
         return outage
 
     def _add(
-        self, kind: str, tool: Any, when: When, call: int, make: Callable[[Step], BaseException]
+        self,
+        kind: str,
+        tool: Any,
+        when: When,
+        call: int,
+        delay: float | None,
+        make: Callable[[Step], BaseException],
     ) -> None:
-        if when not in ("before", "after"):
-            raise UsageError(f'when must be "before" or "after", not {when!r}.')
+        if when not in ("before", "after", "late"):
+            raise UsageError(f'when must be "before", "after" or "late", not {when!r}.')
+        is_seconds = type(delay) in (int, float) and 0 <= (delay or 0) < math.inf
+        if delay is not None and not (when == "late" and is_seconds):
+            raise UsageError('delay is a number of seconds, and goes only with when="late".')
         if type(call) is not int or call < 1:
             raise UsageError(f"call counts executions from 1, so it cannot be {call!r}.")
         exact = not isinstance(tool, str)
-        self._tools.faults.append(_ToolFault(kind, _name_of(tool), exact, when, call, make))
+        self._tools.faults.append(_ToolFault(kind, _name_of(tool), exact, when, call, make, delay))
         if self._tools not in probes.installed and self not in inactive:
             inactive.append(self)
 
     def _stop(self) -> None:
         for probe in (self._tools, *self._outages):
             probe.__exit__()
+        self._tools.late.finish()
 
     def _complaint(self) -> str | None:
         """What to say about the faults that never fired, or may have hit the wrong tool."""
         if self in inactive:
             return "A fault never fired, because its `Faults` is not active. Use `with Faults()`."
+        if self._tools.late.complaint:
+            return self._tools.late.complaint
         for fault in self._tools.faults:
             if len(fault.matched) > 1:
                 return (

@@ -23,6 +23,8 @@ _RECORDS: dict[type, str] = {
     r.Left: "exit",
     r.Lost: "takeover",
     r.Saved: "save",
+    r.Checkpointed: "checkpoint",
+    r.Timed: "clock",
 }
 UNLISTED = "-"  # marks a record that is counted, but only shares the write of the one before
 
@@ -46,7 +48,7 @@ class KillPoints(probes.Probe):
     def after_write(self, run_id: str, records: Sequence[r.Record]) -> None:
         self._write("after", run_id, records)
 
-    def before_body(self, step: Step) -> None:
+    def before_body(self, step: Step, later: object) -> None:
         with self._launch.turn():
             self._pass(Point("before", "body", step.tool, 0))
             self._note(step).touch()
@@ -69,7 +71,7 @@ class KillPoints(probes.Probe):
                 tool = ""
                 if isinstance(record, r.Began):
                     tool = self._tools[run_id, record.number] = record.tool
-                elif isinstance(record, r.Ended):
+                elif isinstance(record, (r.Ended, r.Checkpointed)):
                     tool = self._tools.get((run_id, record.step), "")
                 what = _RECORDS.get(type(record)) or type(record).__name__.lower()
                 # Concurrent calls share writes by chance, so each is a point of its own.

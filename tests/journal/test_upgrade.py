@@ -41,7 +41,7 @@ with snapguard.run("r") as run:
     for log in (SqliteLog, PostgresLog) if len(sys.argv) > 2 else ():
         log.swap_header, log.append = killable(log.swap_header), killable(log.append)
     if len(sys.argv) > 2:
-        require_format(run._journal, snapguard.connect()._journals.keyring(), 2)
+        require_format(run._journal, 2)
         points = iter(lambda: None, 0)
         assert [send(n)[-1] for n in (3, 4)] == ["3", "4"]
 """
@@ -62,7 +62,7 @@ def results(run_id="r", store=None):
 
 
 def upgrade(operator):
-    require_format(operator._journal, snapguard.connect()._journals.keyring(), 2)
+    require_format(operator._journal, 2)
 
 
 @pytest.mark.parametrize(("point", "found"), [(1, (1, 1)), (2, (2, 1)), (3, (2, 1)), (4, (2, 2))])

@@ -20,14 +20,19 @@ decides, so the order is the rule:
         is running, and repeat is not "run"            Wait; Refuse "dirty" for an outsider's
         is dirty, and has not been asked about         Ask, and then decide again
         is dirty, and may not be retried               Refuse "dirty"
+            but was asked about inside its window      WaitOut, and then ask again
         is dirty, and may be another call's            Refuse "ambiguous", unless repeat="run"
     Its target is blocked                              Refuse "blocked"
     Its position is not the target's next              Refuse "out of order"
     Otherwise                                          Start
 
 The steps in its way are its unfinished matches, or all the steps of its target. A dirty match may
-be retried if the tool is idempotent, or warns once and has done so, and nothing that it started is
-still at work. A call that starts keeps the idempotency key of the attempt that it continues.
+be retried if the tool is idempotent, or its key is still alive, or it warns once and has done so,
+and nothing that it started is still at work.
+
+A call that starts keeps the idempotency key of the attempt that it continues. But providers cache a
+refusal under its key, so an attempt that `Rejected` or `outcome` proved not applied frees the key,
+unless the key has progress or was ever in doubt.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -38,6 +43,7 @@ from msgspec import Struct
 from snapguard._model.entries import Entry
 from snapguard._model.executors import Ticket
 from snapguard._model.ledger import TargetState
+from snapguard._model.rules.timing import Clock, is_key_alive
 from snapguard._model.state import RunState
 from snapguard._model.step_state import StepState
 
@@ -53,7 +59,7 @@ Why = Literal[
     "out of order",
 ]
 # What came of asking about a dirty step. One that was not applied is no longer dirty.
-Finding = Literal["applied", "unknown", "at work"]
+Finding = Literal["applied", "unknown", "at work", "too soon"]
 
 
 class Request(Struct, frozen=True, gc=False):
@@ -71,12 +77,15 @@ class Request(Struct, frozen=True, gc=False):
     ticket: Ticket | None = None
     resumes: int | None = None  # a suspended step whose token this call carries
     strangers: frozenset[bytes] = frozenset()  # idempotency keys that may be another call's
+    idempotent_for: float | None = None
+    clock: Clock | None = None  # without it, no key is known to be alive
 
 
 class Start(Struct, frozen=True, gc=False):
     """Write the intent, and run the body."""
 
-    retry_of: StepState | None = None  # whose idempotency key it keeps
+    retry_of: StepState | None = None
+    key: bytes | None = None  # the idempotency key that it keeps
 
 
 class Begun(Struct, frozen=True, gc=False):
@@ -97,6 +106,12 @@ class Wait(Struct, frozen=True, gc=False):
     step: StepState
 
 
+class WaitOut(Struct, frozen=True, gc=False):
+    """Let some of this dirty step's window pass, then ask about it again."""
+
+    step: StepState
+
+
 class Ask(Struct, frozen=True, gc=False):
     """Try to settle this dirty step, then decide again."""
 
@@ -111,7 +126,7 @@ class Refuse(Struct, frozen=True, gc=False):
     entry: Entry | None = None
 
 
-Decision = Start | Begun | Reuse | Wait | Ask | Refuse
+Decision = Start | Begun | Reuse | Wait | WaitOut | Ask | Refuse
 
 
 def decide(state: RunState, call: Request, asked: Mapping[int, Finding]) -> Decision:
@@ -134,7 +149,7 @@ def decide(state: RunState, call: Request, asked: Mapping[int, Finding]) -> Deci
 
     mine = state.unfinished(call.identity)
     if call.target is None:
-        return _start(call, mine, mine, asked) if mine else Start()
+        return _start(state, call, mine, mine, asked) if mine else Start()
     if call.target not in state.ledger:
         return Refuse("unknown target")
     target = state.ledger[call.target]
@@ -142,7 +157,7 @@ def decide(state: RunState, call: Request, asked: Mapping[int, Finding]) -> Deci
         return Refuse("dirty", undo)
     if target.closed or (call.position or 1) <= target.position:
         return Refuse("reached", _reached_by(target, call.position), target.entry())
-    if not isinstance(decision := _start(call, target.steps, mine, asked), Start):
+    if not isinstance(decision := _start(state, call, target.steps, mine, asked), Start):
         return decision
     if target.bucket == "blocked":
         return Refuse("blocked", None, target.entry())
@@ -191,6 +206,7 @@ def is_endless(call: object, waits: Mapping[object, tuple[Collection[int], int]]
 
 
 def _start(
+    state: RunState,
     call: Request,
     in_the_way: Sequence[StepState],
     mine: list[StepState],
@@ -199,9 +215,24 @@ def _start(
     if resumed := _resumed(call, mine):
         # Calls that began side by side must not hold each other up.
         others = [s for s in in_the_way if s.key != resumed.key and call.repeat != "run"]
-        return _obstacle(call, others, mine, asked) or Start(resumed)
+        return _obstacle(state, call, others, mine, asked) or Start(resumed, resumed.key)
     own = [step for step in mine if step.key not in call.strangers]
-    return _obstacle(call, in_the_way, mine, asked) or Start(_attempt_to_continue(own))
+    obstacle = _obstacle(state, call, in_the_way, mine, asked)
+    if obstacle or (earlier := _attempt_to_continue(own)) is None:
+        return obstacle or Start()
+    return Start(earlier, None if _frees_its_key(state, earlier) else earlier.key)
+
+
+def _frees_its_key(state: RunState, step: StepState) -> bool:
+    first = state.first_attempt(step)
+    is_refused = step.status == "not_applied" and step.cause in ("rejected", "judged")
+    return is_refused and not (first.progress_record or first.key_was_dirty)
+
+
+def _is_idempotent(state: RunState, call: Request, step: StepState) -> bool:
+    if call.idempotent_for is None or call.clock is None:
+        return call.idempotent
+    return is_key_alive(state.first_attempt(step), call.idempotent_for, call.clock)
 
 
 def _resumed(call: Request, mine: list[StepState]) -> StepState | None:
@@ -211,7 +242,11 @@ def _resumed(call: Request, mine: list[StepState]) -> StepState | None:
 
 
 def _obstacle(
-    call: Request, steps: Sequence[StepState], mine: list[StepState], asked: Mapping[int, Finding]
+    state: RunState,
+    call: Request,
+    steps: Sequence[StepState],
+    mine: list[StepState],
+    asked: Mapping[int, Finding],
 ) -> Decision | None:
     for step in steps:
         if step.in_flight and step.number in call.ancestors:
@@ -231,9 +266,9 @@ def _obstacle(
     retriable = {step.number for step in mine if asked.get(step.number) != "at work"}
     warned = {step.key: step.stopped_a_call for step in dirty}  # of a key's latest attempt
     for step in reversed(dirty):
-        may_retry = call.idempotent or (call.warn_once and warned[step.key])
+        may_retry = _is_idempotent(state, call, step) or (call.warn_once and warned[step.key])
         if not (may_retry and step.number in retriable):
-            return Refuse("dirty", step)
+            return WaitOut(step) if asked.get(step.number) == "too soon" else Refuse("dirty", step)
         if step.key in call.strangers and call.repeat != "run":
             return Refuse("ambiguous", step)
     return None

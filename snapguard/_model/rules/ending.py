@@ -7,6 +7,8 @@ driver says how the body ended, and nothing more:
     returned                                         done
     returned, and `verify` did not confirm it        dirty         unverified
         and `safe_errors` takes a no for proof       not_applied   error
+    returned what `outcome` says is not applied      not_applied   judged
+    returned what `outcome` does not find done       dirty         judged
     never started, or paused to start again          not_applied   pause
     was suspended with part of its work done         dirty         pause
     is still running, and its caller has gone        dirty         lingering
@@ -15,9 +17,16 @@ driver says how the body ended, and nothing more:
     was never reported by its outsider               dirty         unreported
     died with its process, as a replay retells it    dirty
     raised an error
+        that is `Rejected`, or a refusal to "auto"   not_applied   rejected
+        that "auto" finds doubtful                   dirty         error
         that `safe_errors` covers                    not_applied   error
         as the answer of a tool that has no policy   done          error
         of any other kind                            dirty         error
+
+Part of the work is not nothing. Once a body has checkpointed or yielded, no error and no result
+makes it not applied. `Rejected` and `outcome` prove nothing either if a call that it made may have
+applied, or if their evidence came out of such a call. With `settle_after`, a no from `verify` has
+come too soon to be proof.
 
 A tool with no policy may be a test run or a search, so its error is its answer. But an error that
 shows a timeout, a cancellation or a lost connection is no answer: the work may have gone on.
@@ -34,6 +43,7 @@ from snapguard._model.step_state import StepState
 How = Literal[
     "returned",
     "unverified",
+    "judged",
     "never started",
     "paused",
     "suspended",
@@ -47,6 +57,7 @@ How = Literal[
 _STATUS_AND_CAUSE: dict[How, tuple[Literal["done", "dirty", "not_applied"], r.Cause | None]] = {
     "returned": ("done", None),
     "unverified": ("dirty", "unverified"),
+    "judged": ("dirty", "judged"),
     "never started": ("not_applied", "pause"),
     "paused": ("not_applied", "pause"),
     "suspended": ("dirty", "pause"),
@@ -70,17 +81,32 @@ class Report(Struct, frozen=True, gc=False):
     is_safe: bool = False  # `safe_errors` covers the error
     errors_finish: bool = False  # the tool has no policy
     signs: str = ""  # the class names and first words of the error and of its causes
+    verdict: Literal["not_applied", "dirty"] | None = None  # of `Rejected` or `outcome`
+    did_part: bool = False  # it has checkpointed or yielded
+    is_nested: bool = False  # a call that it made may have applied, or is where the evidence began
+    has_outcome: bool = False
+    has_window: bool = False
 
 
 def ended(step: int, report: Report, duration: float = 0.0, memory: bytes | None = None) -> r.Ended:
     """The record of a body's end. `memory` is the snapshot to keep if the step is done."""
-    status, cause = _STATUS_AND_CAUSE[report.how]
-    if report.how in ("raised", "unverified") and report.is_safe:
+    how = report.how
+    status, cause = _STATUS_AND_CAUSE[how]
+    if how in ("raised", "judged") and report.verdict is not None:
+        if report.verdict == "not_applied" and not (report.did_part or report.is_nested):
+            status, cause = "not_applied", "rejected" if how == "raised" else cause
+    elif how in ("raised", "unverified") and report.is_safe and _may_be_cleared(report):
         status, cause = "not_applied", "error"
-    elif report.how == "raised" and report.errors_finish and not _LOST_TOUCH.search(report.signs):
+    elif how == "raised" and report.errors_finish and not _LOST_TOUCH.search(report.signs):
         status = "done"
     kept = memory if status == "done" else None
-    return r.Ended(step, status, duration, kept, report.error, cause).in_format_1()
+    return r.Ended(step, status, duration, kept, report.error, cause).as_stored()
+
+
+def _may_be_cleared(report: Report) -> bool:
+    """Without `outcome`, `safe_errors` is the user's word about the calls inside too."""
+    is_too_soon = report.how == "unverified" and report.has_window
+    return not (report.did_part or is_too_soon or (report.has_outcome and report.is_nested))
 
 
 def is_news(step: StepState, record: r.Ended) -> bool:

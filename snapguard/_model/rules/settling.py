@@ -5,7 +5,8 @@ only if the body can no longer act, and only a person may vouch for that.
 
     Who says                          Of a step that is                     It becomes
     `verify` or `reconcile`: applied  dirty                                 done
-    `reconcile`: not applied          dirty, with no body that may act yet  not_applied
+    `reconcile`: not applied          dirty, with no body that may act yet, not_applied
+                                      and whose window had closed
     a person: either                  dirty, or running for an outsider     as they say
     its outsider: it never started    running, or dirty as unreported       not_applied
     its owner: it never started       running, with no call behind it       not_applied
@@ -20,6 +21,7 @@ from typing import Literal
 
 from snapguard._model.executors import ExecutorId, Outsider, Ticket
 from snapguard._model.rules.admitting import Request
+from snapguard._model.rules.timing import is_same_window
 from snapguard._model.state import RunState
 from snapguard._model.step_state import StepState
 
@@ -32,10 +34,13 @@ def is_worth_asking(step: StepState) -> bool:
     return step.status == "dirty" and not step.lingering
 
 
-def takes_evidence(before: StepState, now: StepState, *, applied: bool, is_at_work: bool) -> bool:
-    """`before` is the step as it stood before the look, which its body may have outlasted."""
+def takes_evidence(
+    before: StepState, now: StepState, *, applied: bool, is_at_work: bool, window_left: float = 0
+) -> bool:
+    """`before` and `window_left` are from before the look, which a body may have outlasted."""
     may_act_yet = is_at_work or before.may_still_apply or now.may_still_apply
-    return now.status == "dirty" and (applied or not may_act_yet)
+    is_too_soon = window_left > 0 or not is_same_window(before, now)
+    return now.status == "dirty" and (applied or not (may_act_yet or is_too_soon))
 
 
 def takes_verdict(step: StepState) -> bool:

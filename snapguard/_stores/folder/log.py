@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, closing
 from pathlib import Path
@@ -107,6 +108,9 @@ class SqliteLog:
             f"its `{MARK}` file is lost, so lost records would go unnoticed (if you know that the "
             f"journal is whole, write the word `{mark.RESET}` in that file)"
         )
+
+    def now(self) -> float:
+        return time.time()
 
     def heads(self, after: int, limit: int) -> Sequence[tuple[int, bytes, bytes]]:
         return self._select(_HEADS, after, limit)

@@ -38,6 +38,7 @@ UPDATE snapguard.runs SET format = $3, key_id = $4, wrapped_key = $5
 WHERE key = $1 AND wrapped_key IN ($2, $5) AND NOT pruned AND snapguard.durably() RETURNING true
 """
 _END = b"CALL snapguard.ending($1, NULL, NULL, NULL, NULL, NULL)"
+_NOW = b"SELECT extract(epoch FROM clock_timestamp())::float8"
 # A range, because with old statistics a LIMIT sorts the whole run for each page.
 _HEADS = b"""
 SELECT position, tag, head FROM snapguard.records
@@ -137,6 +138,9 @@ class PostgresLog:
         if last_tag != tag:
             raise self._damaged(f"ends with another record {seq} than was written")
         return Tip(seq, tag)
+
+    def now(self) -> float:
+        return float(self._server.ask(_NOW)[0][0])
 
     def heads(self, after: int, limit: int) -> Sequence[tuple[int, bytes, bytes]]:
         return self._server.ask(_HEADS, self._key, after, limit)

@@ -22,8 +22,8 @@ _FATAL = (
 )
 _ADVICE: dict[type[errors.SnapguardError], str] = {
     errors.DirtyStep: (
-        "Do not reword the call to get past this. If you cannot check, leave it for a person and "
-        "go on with other work."
+        "Do not try to get the same thing done in another way. If you cannot check, leave it for "
+        "a person."
     ),
     errors.AlreadyDone: "Treat it as done.",
     errors.AmbiguousCall: "Do not retry. Report this to a person and go on with other work.",
@@ -42,6 +42,8 @@ def is_fatal(error: BaseException) -> bool:
 def refusal_text(error: errors.SnapguardError) -> str:
     """For an error that is not fatal: what happened, and what to do next."""
     advice = next((text for kind, text in _ADVICE.items() if isinstance(error, kind)), "")
+    if isinstance(error, errors.AlreadyDone) and error._has_failed:
+        advice = "Report this to a person and go on with other work."
     return f"[snapguard] {type(error).__name__}: {error} {advice}".rstrip()
 
 

@@ -1,0 +1,199 @@
+"""A guarded generator's call: one step, from its first item until it ends or is closed."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from snapguard._engine import bodies, calls, context, streams
+from snapguard._engine.bodies import Body
+from snapguard._engine.context import Place
+from snapguard._engine.drivers import BLOCKING, Driver, drive
+from snapguard._engine.endings import CutShort, Ending
+from snapguard._engine.generator_bodies import AsyncBody, BlockingBody, GeneratorBody, Item
+from snapguard._engine.runner import Runner
+from snapguard._engine.session import Session
+from snapguard._model.errors import AlreadyDone, SnapguardError, UsageError
+from snapguard._os import signals, threads
+from snapguard._tools.tool import Bound, Tool
+
+log = logging.getLogger("snapguard")
+_NOTHING = Ending()
+
+
+class Stream:
+    """Takes a generator through its step, item by item, or gives a recorded step's items.
+
+    Its reader calls `open`, then `advance` until that gives an `Ending`, and in any case `close`.
+    Meanwhile any thread may `stop` it.
+    """
+
+    _body: GeneratorBody
+
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._session: Session | None = None  # while it keeps the run owned
+        self._runner: Runner | None = None
+        self._recorded: Iterator[Item | Ending] | None = None
+        # Held except between items. Whoever takes it runs or closes the body.
+        self._turn = threading.Lock()
+        self._turn.acquire()
+        self._is_between_items = False
+        self._task: Any = None  # that asked for the last item
+        self._stopped: Exception | None = None
+
+    async def open(self, place: Place, tool: Tool, bound: Bound, make: Body) -> Item | Ending:
+        """Admit the call, and get its first item. Raises a refusal."""
+        session, around = place.session, place.runners
+        session.add_user(from_a_body=bool(around) and around[-1].number in session.active)
+        self._session = session
+        try:
+            try:
+                self._runner, self._place = await calls.prepare(place, tool, bound, self._driver)
+                answer = await self._runner.begin(self._driver)
+                if answer is not None:
+                    self._recorded = _recorded_items(answer, tool)
+            except SnapguardError as refusal:
+                context.tell_observer(refusal)
+                raise
+            if answer is not None:
+                context.tell_observer(answer.reused)
+                self._release()
+                return await self.advance(_NOTHING)
+            signals.deliver()  # the last moment at which nothing has happened
+            self._runner.start()
+            self._body = (AsyncBody if self._driver.is_async else BlockingBody)(self._place, make)
+            session.streams[self._runner.number] = self
+        except BaseException:
+            self._release()
+            raise
+        return await self._resume(_NOTHING)
+
+    async def advance(self, given: Ending) -> Item | Ending:
+        """`given` is what the reader sent or threw."""
+        if self._recorded is not None:
+            if given.result is not None:
+                return Ending(error=UsageError("A recorded stream cannot be sent a value."))
+            return next(self._recorded) if given.error is None else given
+        if not self._turn.acquire(blocking=False):
+            return Ending(error=self._stopped)
+        return await self._resume(given)
+
+    async def _resume(self, given: Ending) -> Item | Ending:
+        assert self._runner is not None
+        self._is_between_items = False
+        self._runner.thread, self._task = threading.get_ident(), streams.running_task()
+        try:
+            if self._body.is_overdue and self._runner.work.did_part:
+                ending = await self._body.close(bodies.time_out(self._runner))
+                return await self._finish(ending, self._driver)
+            reply = await self._body.resume(given)
+            if isinstance(reply, Ending):
+                return await self._finish(reply, self._driver)
+        except BaseException:
+            self._release()
+            raise
+        self._is_between_items = True
+        self._turn.release()
+        if self._stopped is None:
+            return reply
+        await self.astop(self._stopped)
+        return Ending(error=self._stopped)
+
+    async def _finish(self, ending: Ending, driver: Driver) -> Ending:
+        runner = self._runner
+        assert runner is not None
+        try:
+            if ending.error is not None:
+                context.share_secrets(self._place, runner.call.secrets)
+            return await runner.finish(ending, driver) if runner.phase == "running" else ending
+        finally:
+            self._release()
+
+    def _release(self) -> None:
+        session, self._session = self._session, None
+        if session is not None:
+            if self._runner is not None:
+                self._runner.close()
+                session.streams.pop(self._runner.number, None)
+            session.drop_user()
+
+    def is_read_here(self) -> bool:
+        assert self._runner is not None
+        task = self._task
+        is_its_task = task is None or task.done() or task is streams.running_task()
+        return (
+            self._is_between_items and is_its_task and self._runner.thread == threading.get_ident()
+        )
+
+    def _take_to_end(self) -> bool:
+        """False if it has ended, or is working on an item, after which its reader ends it."""
+        if is_taken := self._turn.acquire(blocking=False):
+            self._is_between_items = False
+        return is_taken
+
+    async def close(self) -> None:
+        """For its reader, who wants no more. Raises what the body's clean-up raised."""
+        if self._take_to_end():
+            try:
+                await self._finish(await self._body.close(_closed_early()), self._driver)
+            finally:
+                self._release()
+            if self._body.closing_error is not None:
+                raise self._body.closing_error
+
+    def close_at_once(self) -> None:
+        """`close`, without a wait on any loop. It is safe in a finalizer."""
+        if not self._take_to_end():
+            return
+        assert self._runner is not None
+        try:
+            finishing = self._finish(self._body.close_at_once(_closed_early()), BLOCKING)
+        except BaseException:
+            self._release()
+            raise
+        if self._runner.journal.is_mid_work:
+            threads.in_thread(lambda: drive(finishing), "snapguard-stream-end")
+        else:
+            drive(finishing)
+        if self._body.closing_error is not None:
+            raise self._body.closing_error
+
+    def stop(self, why: Exception) -> None:
+        with self._stopping(why):
+            self.close_at_once()
+
+    async def astop(self, why: Exception) -> None:
+        task, here = self._task, streams.running_task()
+        with self._stopping(why):
+            if self._driver.is_async and task and here and task.get_loop() is here.get_loop():
+                await self.close()
+            else:
+                self.close_at_once()
+
+    @contextmanager
+    def _stopping(self, why: Exception) -> Iterator[None]:
+        """Its clean-up's error has no reader to go to."""
+        self._stopped = why
+        try:
+            yield
+        except Exception as error:
+            if signals.came_from_a_handler(error):
+                raise
+            log.warning("A stream raised %s as it was closed.", type(error).__name__)
+
+
+def _closed_early() -> CutShort:
+    return CutShort("the stream was closed before its end")
+
+
+def _recorded_items(answer: Ending, tool: Tool) -> Iterator[Item | Ending]:
+    items = [] if answer.result is None and answer.error else answer.result
+    if type(items) not in (list, tuple):
+        raise AlreadyDone(
+            f"This call of {tool.name} is done, so it was not done again. Its recorded result is a "
+            f"{type(items).__name__}, and a generator needs the list of its items.",
+            answer.reused,
+        )
+    return iter([*map(Item, items), answer])

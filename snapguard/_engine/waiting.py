@@ -1,0 +1,42 @@
+"""Waiting for a step of this process to end, unless that would be for ever."""
+
+import threading
+
+from snapguard._engine.drivers import Driver
+from snapguard._engine.executor import Executor, Underway
+from snapguard._model.errors import UsageError
+from snapguard._model.rules import admitting
+from snapguard._tools.call import Call
+
+_TURNS_TO_CLOSE = 4  # of the event loop, which closes a dropped async generator in a task
+
+
+async def for_step(
+    call: Call, executor: Executor, number: int, step: Underway, driver: Driver
+) -> None:
+    """Raises `UsageError` if the step cannot end until this call has returned."""
+    end, waits = step.end_to_wait_for(), executor.waits
+    if driver.is_async and _streams_read_here(executor):
+        import asyncio
+
+        for _ in range(_TURNS_TO_CLOSE):
+            await asyncio.sleep(0)
+    held = _streams_read_here(executor)
+    waits[call] = (*call.request.ancestors, *held), number
+    try:
+        blocks_its_loop = not driver.is_async and step.thread == threading.get_ident()
+        if not end.done() and (blocks_its_loop or admitting.is_endless(call, waits.copy())):
+            advice = "Make the call after that step has ended."
+            if number in held:
+                advice = "That step is a stream: first read it to its end, or close it."
+            raise UsageError(
+                f"This call of {call.tool.name} would wait for step {number}, which cannot finish "
+                f"until the call returns. {advice}"
+            )
+        await driver.wait(end)
+    finally:
+        del waits[call]
+
+
+def _streams_read_here(executor: Executor) -> list[int]:
+    return [number for number, stream in executor.streams.copy().items() if stream.is_read_here()]

@@ -1,0 +1,87 @@
+"""Opening the windows of `settle_after` on the store's clock, and waiting them out."""
+
+from contextlib import suppress
+
+from snapguard._engine.drivers import Driver
+from snapguard._journal import probes
+from snapguard._journal.jobs import Draft
+from snapguard._journal.journal import Journal
+from snapguard._journal.upgrade import require_format
+from snapguard._model import records as r
+from snapguard._model.errors import RunBusy
+from snapguard._model.rules import timing
+from snapguard._model.step import Step
+from snapguard._os.clock import steady
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 30.0
+_LONGEST_LAG = 1.0  # seconds by which the store's clock may fall behind during a wait
+_PAST_THE_END = 0.001
+
+
+def open_after_loss(journal: Journal) -> None:
+    """Open the windows of the steps whose process has been found dead."""
+
+    def build(draft: Draft) -> None:
+        timed = [step for step in draft.state.dirty() if step.settle_after]
+        if timed:
+            clock = journal.clock()
+            for step in timed:
+                if timing.lacks_opening(step, clock):
+                    draft.add(r.Timed(step.number, ended=clock.now))
+
+    journal.transact(build)
+
+
+def time_left(journal: Journal, number: int, length: float, *, is_at_work: bool = False) -> float:
+    """What is left of a dirty step's window. One that nobody has opened yet opens now."""
+
+    def build(draft: Draft) -> float | None:
+        step, clock = draft.state.step(number), journal.clock()
+        # What a step has left running makes an earlier opening too early.
+        if is_at_work != timing.lacks_opening(step, clock) and not step.in_flight:
+            if not journal.has_format(2):
+                return None
+            draft.add(r.Timed(number, None, None if is_at_work else clock.now, length))
+            return length
+        return timing.window_left(step, length, clock)
+
+    if (left := journal.transact(build)) is None:
+        with suppress(RunBusy):  # then it stays unopened, and only `Applied` is believed
+            require_format(journal, 2)
+            left = journal.transact(build)
+    return length if left is None else left
+
+
+async def land_late_effects(step: Step, occasion: probes.Occasion, driver: Driver) -> None:
+    """Run the bodies that the test kit has held back until now."""
+    for probe in probes.installed:
+        for later in probe.due(step, occasion):
+            await driver.call(later)
+
+
+def _elapsed() -> float:
+    return steady() + probes.time_skipped()
+
+
+class Patience:
+    """Paces one call's wait for windows to close, by a clock that no test can freeze."""
+
+    def __init__(self, timeout: float | None) -> None:
+        self._end = float("inf") if timeout is None else _elapsed() + timeout
+        self._pause = _FIRST_PAUSE
+        self._woke = 0.0
+        self._first: dict[int, tuple[float, float]] = {}  # by step: when, and the time left then
+
+    async def pause(self, step: Step, left: float, driver: Driver) -> bool:
+        """Let some of `left` pass. False if the call's timeout is up, or the clock has stopped."""
+        now = _elapsed()
+        began, left_then = self._first.setdefault(step.number, (now, left))
+        lag = (self._woke - began) - (left_then - left)
+        if now >= self._end or lag >= _LONGEST_LAG:
+            return False
+        seconds = min(self._pause, left + _PAST_THE_END, self._end - now)
+        self._pause = min(self._pause * 2, _LONGEST_PAUSE)
+        if not any(probe.skip_wait(step, seconds) for probe in probes.installed):
+            await driver.sleep(seconds)
+        self._woke = _elapsed()
+        return True
