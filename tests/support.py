@@ -1,9 +1,11 @@
 """Real processes for tests."""
 
+import os
 import signal
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -52,3 +54,25 @@ def cli(*arguments, **options):
 def effects():
     path = Path("effects")
     return path.read_text().splitlines() if path.exists() else []
+
+
+def start_in_format_1(run_id):
+    """An empty run, as 1.0 would have made it."""
+    from snapguard._journal.chain import encode
+    from snapguard._journal.journal_store import JournalStore
+    from snapguard._journal.seal import START, Sealer
+    from snapguard._model.records import Created
+
+    journals, data_key = JournalStore(), os.urandom(32)
+    row = Sealer(run_id, data_key).seal(START, encode(Created()).head_bytes, b"")
+    header = journals.keyring().keys[0].wrap(run_id, data_key, 1)
+    assert journals.backend.create(run_id, header, [row], time.time())
+
+
+def raises(kind, call, *arguments):
+    """`pytest.raises` around one call."""
+    import pytest
+
+    with pytest.raises(kind) as caught:
+        call(*arguments)
+    return caught

@@ -43,9 +43,9 @@ def write_fixture(journal: Journal, path: Path, progress: Progress | None) -> No
             records.append(writer.record(opened))
     key = journal.sealer.identity_key
     fixture = f.Fixture(f.VERSION, journal.run_id, key, records, writer.snapshots, writer.shared)
-    same_run = _unspaced(
-        f'{{"{f.MARKER}":{f.VERSION},"run_id":{json.dumps(journal.run_id)},'.encode()
-    )
+    run = json.dumps(journal.run_id)
+    openings = (f'{{"{f.MARKER}":{version},"run_id":{run},' for version in range(1, f.VERSION + 1))
+    same_run = tuple(_unspaced(opening.encode()) for opening in openings)
     with output.writing(path, lambda opening: _unspaced(opening).startswith(same_run)) as file:
         for line in _lines(msgspec.to_builtins(fixture)):
             file.write(f"{line}\n".encode("utf-8", "backslashreplace"))

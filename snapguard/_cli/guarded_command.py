@@ -96,7 +96,8 @@ class GuardedCommand:
         if "folder" in self._bound.values:
             # Not in the key: a rerun from cron starts elsewhere, and must not repeat anything.
             options["ignore"] = "folder"
-        return Tool(replace(parse_options(options), still_at_work=self._has_survivors))
+        parsed = parse_options(options)
+        return Tool(replace(parsed, still_at_work=self._has_survivors, own_timeout=request.timeout))
 
     def run(self) -> int:
         """Returns the exit code."""

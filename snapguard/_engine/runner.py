@@ -203,7 +203,8 @@ class Runner:
         self._asked[step.number] = finding
 
     async def _wait_out(self, step: StepState, driver: Driver) -> None:
-        self._patience = self._patience or windows.Patience(self.timeout)
+        timeout = self.timeout or self.call.tool.options.own_timeout
+        self._patience = self._patience or windows.Patience(timeout)
         left, stored = self._windows[step.number], StoredStep(self.journal, step)
         if not (self.executor.may_wait and await self._patience.pause(stored, left, driver)):
             refusal = partial(refusals.dirty_step, self.journal, step, retry_after=left)

@@ -13,7 +13,8 @@ from snapguard._model.rules import timing
 from snapguard._model.step import Step
 from snapguard._os.clock import steady
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 30.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
+_MOST_QUESTIONS = 100  # in a window so long that its pauses must be longer
 _LONGEST_LAG = 1.0  # seconds by which the store's clock may fall behind during a wait
 _PAST_THE_END = 0.001
 
@@ -69,19 +70,18 @@ class Patience:
     def __init__(self, timeout: float | None) -> None:
         self._end = float("inf") if timeout is None else _elapsed() + timeout
         self._pause = _FIRST_PAUSE
-        self._woke = 0.0
-        self._first: dict[int, tuple[float, float]] = {}  # by step: when, and the time left then
+        self._waited = 0.0
+        self._first: dict[int, tuple[float, float]] = {}  # by step: waited and left, at first
 
     async def pause(self, step: Step, left: float, driver: Driver) -> bool:
         """Let some of `left` pass. False if the call's timeout is up, or the clock has stopped."""
-        now = _elapsed()
-        began, left_then = self._first.setdefault(step.number, (now, left))
-        lag = (self._woke - began) - (left_then - left)
-        if now >= self._end or lag >= _LONGEST_LAG:
+        waited_then, left_then = self._first.setdefault(step.number, (self._waited, left))
+        lag = (self._waited - waited_then) - (left_then - left)
+        seconds = min(self._pause, left + _PAST_THE_END, self._end - _elapsed())
+        if seconds <= 0 or lag >= _LONGEST_LAG:
             return False
-        seconds = min(self._pause, left + _PAST_THE_END, self._end - now)
-        self._pause = min(self._pause * 2, _LONGEST_PAUSE)
+        self._pause = min(self._pause * 2, max(_LONGEST_PAUSE, left_then / _MOST_QUESTIONS))
         if not any(probe.skip_wait(step, seconds) for probe in probes.installed):
             await driver.sleep(seconds)
-        self._woke = _elapsed()
+        self._waited += seconds
         return True

@@ -1,5 +1,6 @@
 """Every error that snapguard raises."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -91,7 +92,9 @@ class Rejected(SnapguardError):
 
     def __init__(self, message: str = "", retry_after: float | None = None) -> None:
         super().__init__(message)
-        self.retry_after = retry_after
+        # A `Retry-After` header is text. One that is no number must not turn this into a crash.
+        with suppress(TypeError, ValueError):
+            self.retry_after = None if retry_after is None else max(0.0, float(retry_after))
 
 
 class AlreadyDone(_AboutStep):

@@ -51,6 +51,7 @@ class Options(Struct, frozen=True, kw_only=True):
     warn_once: bool = False  # a dirty step stops one identical retry, and the next one runs
     errors_finish: bool = False  # only a call that is cut short is dirty
     still_at_work: Callback | None = None  # whether something that a dirty step started runs on
+    own_timeout: float | None = None  # one that the body enforces itself
 
     def argument_names(self) -> list[tuple[str, str]]:
         """Each option that names an argument, with that name."""
@@ -61,7 +62,7 @@ class Options(Struct, frozen=True, kw_only=True):
         return named + [(option, name) for option, name in single if isinstance(name, str)]
 
 
-_POLICY_ONLY = ("warn_once", "errors_finish", "still_at_work")
+_POLICY_ONLY = ("warn_once", "errors_finish", "still_at_work", "own_timeout")
 # The options that `guard` offers.
 DEFAULTS = {name: value for name, value in asdict(Options()).items() if name not in _POLICY_ONLY}
 _NAME_LISTS = ("ignore", "writes", "redact")
@@ -107,7 +108,10 @@ _KINDS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "compensation": (lambda v: isinstance(v, str) or callable(v), "a template or a function"),
     "timeout": (_is_seconds, "a positive number of seconds"),
     "budget": (_is_seconds, "a positive number of seconds"),
-    "settle_after": (lambda v: v == 0 or _is_seconds(v), "a number of seconds"),
+    "settle_after": (
+        lambda v: _is_seconds(v) or (v == 0 and v is not False),
+        "a number of seconds",
+    ),
     "idempotent_for": (_is_seconds, "a positive number of seconds"),
     "outcome": (lambda v: callable(v) or v == "auto", '"auto" or a function of the result'),
     "match": (lambda v: v in ("exact", "loose"), '"exact" or "loose"'),

@@ -28,12 +28,12 @@ def test_damage_is_named_and_stops_no_other_run(any_store):
         make_run(run_id)
     spoil("a", 4)
     spoil("a", 6)
-    spoil("b", 2, "head")
+    spoil("b", 3, "head")
     report = snapguard.connect().check()
     assert (bool(report), report.runs) == (False, 1)
-    assert places(report) == [("a", 4), ("a", 6), ("b", 2)]
-    assert "Run 'b' is damaged at record 2" in command("check", code=1)
-    assert command("check", "b", "--json", code=1)["damage"][0]["position"] == 2
+    assert places(report) == [("a", 4), ("a", 6), ("b", 3)]
+    assert "Run 'b' is damaged at record 3" in command("check", code=1)
+    assert command("check", "b", "--json", code=1)["damage"][0]["position"] == 3
     assert command("check", "c", "--json")["ok"]
 
 
@@ -80,6 +80,7 @@ def test_missing_records_are_damage(which):
 def test_an_authentic_record_must_also_make_sense(entry, cause):
     make_run()
     journal = snapguard.connect()._journals.journal("r")
+    journal.catch_up()
     tip = journal.log.end()
     encoded = entry(journal.sealer.digest)
     row = journal.sealer.seal(tip, encoded.head_bytes, encoded.payload_bytes)

@@ -262,7 +262,8 @@ def test_a_fixture_replaces_only_one_of_the_same_run():
     make_run("r")
     make_run("r2")
     command("export", "r", "f.json", "--fixture")
-    Path("f.json").write_text(json.dumps(json.loads(Path("f.json").read_text()), indent=4))
+    of_1_0 = json.loads(Path("f.json").read_text()) | {"snapguard_fixture": 1}
+    Path("f.json").write_text(json.dumps(of_1_0, indent=4))
     Path("test_it.py").write_text('assert document["snapguard_fixture"] == 1')
     assert "left alone" in command("export", "r2", "f.json", "--fixture", code=1)
     assert "left alone" in command("export", "r", "test_it.py", "--fixture", code=1)
@@ -295,7 +296,7 @@ def test_a_bad_fixture_says_what_is_wrong():
         "not JSON": text[:-20].encode(),
         "it is not JSON": b"[" * 100_000,
         "not a fixture": b"[]",
-        "Upgrade": text.replace('fixture": 1', 'fixture": 99').encode(),
+        "Upgrade": text.replace('fixture": 2', 'fixture": 99').encode(),
         "record 4: 'Begun' is no kind": text.replace("Began", "Begun").encode(),
         "record 5: it refers": text.replace('"step": 1', '"step": 9').encode(),
         "identity_key": text.replace("identity_key", "key", 1)

@@ -37,19 +37,21 @@ def unpack(content):
 def test_a_reader_written_from_the_docs_reads_an_export():
     make_run()
     snapguard.connect().export_run("r", "file")
-    tag, blobs = bytes(16), []
+    tag, blobs, format = bytes(16), [], 1
     with open("file", "rb") as file:
         opening = file.read(20)
-        assert opening[:16] == b"snapguard run\n\1\1"
+        assert opening[:16] == b"snapguard run\n\1\2"
         run, key_id, wrapped = map(file.read, struct.unpack(">HBB", opening[16:]))
-        key = unseal(base64.urlsafe_b64decode(KEY), b"wrap", wrapped, b"\1" + run)
+        key = unseal(base64.urlsafe_b64decode(KEY), b"wrap", wrapped, b"\2" + run)
         manifest = unseal(key, b"export", file.read(69), opening + run + key_id + wrapped)
         size, count, last_tag, *flags = struct.unpack(">QQ16s?d", manifest)
         for position in range(1, count + 1):
-            place, previous = struct.pack(">BQ", 1, position), tag
+            place, previous = struct.pack(">BQ", format, position), tag
             *lengths, tag = struct.unpack(">II16s", file.read(24))
             head, body = map(file.read, lengths)
             _, record, *_ = unpack(unseal(key, b"seal", head + tag, b"h" + place + previous + run))
+            if record[0] == 19:
+                format = record[1]
             if body:
                 blobs += unpack(unseal(key, b"seal", body, b"b" + place + tag + run))[1]
         assert (file.tell(), file.read()) == (size, b"")

@@ -118,7 +118,7 @@ def test_a_foreign_file_is_named_for_what_it_is(exported):
     assert "not a file that" in refusal(b"")
     assert "Upgrade" in refusal(runfile.MAGIC + b"\2" + exported[len(runfile.MAGIC) + 1 :])
     at = len(runfile.MAGIC) + 1
-    assert "Upgrade" in refusal(exported[:at] + b"\2" + exported[at + 1 :])
+    assert "Upgrade" in refusal(exported[:at] + b"\143" + exported[at + 1 :])
     os.mkfifo("pipe")
     for name, cause in {"pipe": "regular file", ".": "regular file", "absent": "No such"}.items():
         assert cause in command("import", name, code=1)

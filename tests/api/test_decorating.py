@@ -112,13 +112,12 @@ def test_what_cannot_be_guarded_is_refused():
     def generator():
         yield
 
-    async def stream():
-        yield
+    hidden = functools.wraps(generator)(lambda: list(generator()))
 
     class Callable:
         def __call__(self): ...
 
-    for thing in (generator, stream, Callable, Callable(), "name", guard(lambda: 1)):
+    for thing in (hidden, Callable, Callable(), "name", guard(lambda: 1)):
         with pytest.raises(snapguard.UsageError):
             guard(thing)
     with pytest.raises(snapguard.UsageError, match="name="):

@@ -23,7 +23,8 @@ from tests.test_public_surface import INTEGRATIONS, is_ours
 SIGNATURE = (
     "(tool=None, /, *, name=None, key=None, ignore=(), repeat='reuse', idempotent=False, "
     "safe_errors=(), reconcile=None, verify=None, compensation=None, undo=None, timeout=None, "
-    "budget=None, target=None, position=None, writes=(), redact=(), store_result=True)"
+    "budget=None, target=None, position=None, writes=(), redact=(), store_result=True, "
+    "outcome=None, match='exact', settle_after=None, idempotent_for=None)"
 )
 OPTIONS = re.findall(r"(\w+)=", SIGNATURE)[1:]
 

@@ -1,6 +1,5 @@
 import asyncio
 import datetime as dt
-import inspect
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,40 +10,6 @@ from freezegun import freeze_time
 import snapguard
 from snapguard import AlreadyDone, Applied, DirtyStep, NotApplied, NotVerified, current_step, guard
 from tests.support import KILLED, effects, python, script
-
-
-@pytest.fixture
-def run():
-    with snapguard.run("r") as run:
-        yield run
-
-
-@pytest.fixture(params=["sync", "async"])
-def tool(request):
-    """Makes a tool that acts out a list of results and errors, called alike in both styles."""
-
-    def make(*acts, **options):
-        script, keys = list(acts), []
-
-        def act(to):
-            keys.append(current_step().idempotency_key)
-            if isinstance(outcome := script.pop(0), BaseException):
-                raise outcome
-            return outcome
-
-        async def awaited(to):
-            return act(to)
-
-        guarded = guard(name="send", **options)(act if request.param == "sync" else awaited)
-
-        def call(to="ana"):
-            outcome = guarded(to)
-            return asyncio.run(outcome) if inspect.iscoroutine(outcome) else outcome
-
-        call.keys = keys
-        return call
-
-    return make
 
 
 def statuses(run):
@@ -78,7 +43,7 @@ def test_an_error_reaches_the_caller_unchanged_and_leaves_the_step_dirty(run, to
     assert fails(send, ConnectionError) is error
     refusal = fails(send, DirtyStep)
     assert (refusal.step.number, refusal.step.error) == (1, "ConnectionError: reset")
-    for part in ("may or may not", "ask ana", "narrower scope", "snapguard resolve r 1 --applied"):
+    for part in ("may or may not", "ask ana", "other work", "snapguard resolve r 1 --applied"):
         assert part in str(refusal)
     assert send("bo") == "other"
     assert [step.number for step in run.dirty()] == [1]
@@ -274,8 +239,8 @@ def test_tests_can_build_a_step():
 @pytest.mark.parametrize(
     ("compensation", "before", "after"),
     [
-        ("recall {result[id]} to {to}", "recall {result[id]} to {x}", "recall {y} to {x}"),
-        ("{nope} {to.nope} {result[no]}", *["{nope} {to.nope} {result[no]}"] * 2),
+        ("recall {result[id]} to {to}", "recall <unknown id> to {x}", "recall {y} to {x}"),
+        ("{nope} {to.nope} {result[no]}", *["{nope} {to.nope} <unknown no>"] * 2),
         ("broken {", "broken {", "broken {"),
         ("use {token}", "use [redacted]", "use [redacted]"),
         (lambda step: f"{step.number}: {step.result}", "1: None", "1: {'id': '{y}'}"),

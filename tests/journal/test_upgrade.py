@@ -1,4 +1,6 @@
-"""Raising a run's format in place, as a later release will when it first needs something new."""
+"""Raising a run's format in place when it first needs something new."""
+
+from contextlib import suppress
 
 import msgspec
 import pytest
@@ -11,15 +13,13 @@ from snapguard._journal.upgrade import require_format
 from snapguard._model import records as r
 from tests.format1.agent import RUN
 from tests.format1.test_format1 import assert_is_whole, frozen  # noqa: F401
-from tests.support import KEY, KILLED, OTHER_KEY, effects, python, script, start
+from tests.support import KEY, KILLED, OTHER_KEY, effects, python, script, start, start_in_format_1
 
 AGENT = """
-from snapguard._journal import formats, probes
 from snapguard._journal.upgrade import require_format
 from snapguard._stores.folder.log import SqliteLog
 from snapguard._stores.postgres.log import PostgresLog
 
-formats.NEWEST = 2
 points = iter(range(1, 100))
 
 def point():
@@ -48,8 +48,8 @@ with snapguard.run("r") as run:
 
 
 @pytest.fixture
-def later_release(monkeypatch):
-    monkeypatch.setattr(formats, "NEWEST", 2)
+def old_run(any_store):
+    start_in_format_1("r")
 
 
 def formats_of(run_id="r"):
@@ -66,7 +66,7 @@ def upgrade(operator):
 
 
 @pytest.mark.parametrize(("point", "found"), [(1, (1, 1)), (2, (2, 1)), (3, (2, 1)), (4, (2, 2))])
-def test_a_run_is_read_whole_wherever_its_upgrade_is_killed(later_release, any_store, point, found):
+def test_a_run_is_read_whole_wherever_its_upgrade_is_killed(old_run, point, found):
     agent = script(AGENT)
     assert python(agent, 0).returncode == 0
     assert formats_of() == (1, 1)
@@ -81,7 +81,6 @@ def test_a_run_is_read_whole_wherever_its_upgrade_is_killed(later_release, any_s
 
 @pytest.mark.parametrize("point", [1, 2, 3, 4])
 def test_a_run_that_1_0_wrote_is_read_whole_wherever_its_upgrade_is_killed(
-    later_release,
     frozen,  # noqa: F811
     point,
 ):
@@ -90,7 +89,7 @@ def test_a_run_that_1_0_wrote_is_read_whole_wherever_its_upgrade_is_killed(
 for log in (SqliteLog, PostgresLog):
     log.swap_header, log.append = killable(log.swap_header), killable(log.append)
 journals = snapguard.connect()._journals
-require_format(journals.journal({RUN!r}), journals.keyring(), 2)
+require_format(journals.journal({RUN!r}), 2)
 """
     assert python(script(program), point).returncode == KILLED
     assert_is_whole(snapguard.inspect(RUN))
@@ -102,7 +101,7 @@ require_format(journals.journal({RUN!r}), journals.keyring(), 2)
     assert snapguard.connect().check().ok
 
 
-def test_a_release_that_does_not_read_the_format_refuses_it_by_name(monkeypatch):
+def test_a_release_that_does_not_read_the_format_refuses_it_by_name(old_run, monkeypatch):
     monkeypatch.setattr(formats, "NEWEST", 1)
     python(agent := script(AGENT), 0)
     opened_before = snapguard.inspect("r")
@@ -113,7 +112,7 @@ def test_a_release_that_does_not_read_the_format_refuses_it_by_name(monkeypatch)
             view().steps()
 
 
-def test_only_a_process_that_has_the_run_alone_upgrades_it(later_release):
+def test_only_a_process_that_has_the_run_alone_upgrades_it(old_run):
     with start(script('with snapguard.run("r"): print(flush=True); input()')) as owner:
         owner.stdout.readline()
         with pytest.raises(snapguard.RunBusy, match=f"process {owner.pid}"):
@@ -125,7 +124,7 @@ def test_only_a_process_that_has_the_run_alone_upgrades_it(later_release):
         assert formats_of() == (2, 2)
 
 
-def test_an_upgraded_run_survives_rotation_export_and_replay(later_release):
+def test_an_upgraded_run_survives_rotation_export_and_replay(old_run):
     python(agent := script(AGENT), 0)
     snapguard.connect().export_run("r", "r.run")
     python(agent, 0, "upgrade")
@@ -142,7 +141,7 @@ def test_an_upgraded_run_survives_rotation_export_and_replay(later_release):
             assert [send(n)[-1] for n in (2, 3, 4)] == [*"234"]
 
 
-def test_a_record_cannot_be_taken_out_of_its_format(later_release):
+def test_a_record_cannot_be_taken_out_of_its_format(old_run):
     python(agent := script(AGENT), 0)
     python(agent, 0, "upgrade")
     journal = snapguard.inspect("r")._journal
@@ -165,3 +164,63 @@ def test_an_authentic_record_of_an_unknown_kind_is_newer_and_no_damage():
     with pytest.raises(snapguard.NewerFormat, match="kind"):
         snapguard.inspect("r").steps()
     assert [problem.kind for problem in snapguard.connect().check().unchecked] == ["newer format"]
+
+
+def attempt(tool, *arguments):
+    with suppress(OSError, snapguard.Rejected, snapguard.DirtyStep):
+        tool(*arguments)
+
+
+def fail():
+    raise OSError
+
+
+def reject():
+    raise snapguard.Rejected
+
+
+def test_what_1_0_could_do_never_upgrades_a_run(old_run):
+    with snapguard.run("r"):
+        attempt(guard(fail, reconcile=lambda step: snapguard.NotApplied()))
+        attempt(guard(fail, reconcile=lambda step: snapguard.NotApplied()))
+        attempt(guard(lambda to: None, name="send", match="loose", outcome="auto"), "Ana")
+    assert formats_of() == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("body", "options"),
+    [
+        (reject, {}),
+        (lambda: 0, {"outcome": lambda result: "not_applied"}),
+        (lambda: 0, {"settle_after": 1}),
+        (lambda: 0, {"idempotent_for": 1}),
+        (lambda: snapguard.current_step().checkpoint(1), {}),
+    ],
+)
+def test_a_run_is_upgraded_when_it_first_needs_something_new(old_run, body, options):
+    with snapguard.run("r"):
+        attempt(guard(body, name="send", **options))
+    assert formats_of() == (2, 2)
+    assert snapguard.connect().check().ok
+
+
+def test_beside_an_old_owner_no_window_opens_and_none_is_taken_for_closed(postgres_url):
+    source = """
+        with snapguard.run("r"):
+            try:
+                guard(lambda: 1 / 0, name="page")()
+            except ZeroDivisionError:
+                print(flush=True)
+                input()
+    """
+    send = guard(fail, name="page", reconcile=lambda s: snapguard.NotApplied(), settle_after=1e-6)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SNAPGUARD_STORE", postgres_url)
+        start_in_format_1("r")
+        with start(script(source)) as owner, snapguard.connect().operate("r") as operator:
+            owner.stdout.readline()
+            assert (operator.reconcile(), operator.reconcile(), formats_of()) == ([], [], (1, 1))
+            owner.communicate("\n")
+            assert (operator.reconcile(), formats_of()) == ([], (2, 2))
+            assert [step.status for step in operator.reconcile()] == ["not_applied"]
+    del send

@@ -8,7 +8,7 @@ from snapguard._model.entries import NewEntry
 from snapguard._model.executors import Outsider, Ticket
 from snapguard._model.fold import Fold
 from snapguard._model.owner import Owner
-from snapguard._model.rules import ending, replay, settling
+from snapguard._model.rules import ending, replay, settling, timing
 from snapguard._model.rules.admitting import Request, decide
 
 OWNER, OTHER = Owner("a", "here", 1), Owner("b", "there", 2)
@@ -42,6 +42,15 @@ DONE, DIRTY = [began(), ended("returned")], [began(), ended("raised")]
 UNDOING = [*DONE, began(2, b"undo", b"other", undoes=(1,))]
 HOST, ON_HOST = r.Added([NewEntry("host", 2)]), {"target": "host", "position": 1}
 ASKED = {1: "unknown"}
+TIMED = [began(), r.Timed(1, began=100.0), ended("raised")]
+
+
+def rejected(number=1):
+    return ending.ended(number, ending.Report("raised", verdict="not_applied"))
+
+
+def for_a_minute(now, is_shared=False):
+    return {"idempotent_for": 60, "clock": timing.Clock(now, is_shared)}
 
 
 @pytest.mark.parametrize(
@@ -67,6 +76,19 @@ ASKED = {1: "unknown"}
         (DIRTY, {}, ASKED, "Refuse dirty 1"),
         (DIRTY, {"idempotent": True}, ASKED, "Start 1"),
         (DIRTY, {"idempotent": True}, {1: "at work"}, "Refuse dirty 1"),
+        (DIRTY, {}, {1: "too soon"}, "WaitOut 1"),
+        (DIRTY, {"idempotent": True}, {1: "too soon"}, "Start 1"),
+        (TIMED, for_a_minute(159), ASKED, "Start 1"),
+        (TIMED, for_a_minute(160), ASKED, "Refuse dirty 1"),
+        (TIMED, for_a_minute(99), ASKED, "Refuse dirty 1"),
+        (
+            [*TIMED, began(2, retry_of=1), r.Timed(2, began=150.0), ended("raised", 2)],
+            for_a_minute(161),
+            {2: "unknown"},
+            "Refuse dirty 2",
+        ),
+        (DIRTY, for_a_minute(10, is_shared=True), ASKED, "Start 1"),
+        (DIRTY, for_a_minute(10), ASKED, "Refuse dirty 1"),
         (DIRTY, {"warn_once": True}, ASKED, "Refuse dirty 1"),
         ([*DIRTY, r.StoppedACall(1)], {"warn_once": True}, ASKED, "Start 1"),
         (DIRTY, {"idempotent": True, "strangers": {KEY}}, ASKED, "Refuse ambiguous 1"),
@@ -97,6 +119,24 @@ def test_admitting(records, call, asked, expected):
         ("unreported", {}, "dirty", "unreported"),
         ("died", {}, "dirty", None),
         ("raised", {}, "dirty", "error"),
+        ("judged", {"verdict": "not_applied"}, "not_applied", "judged"),
+        ("judged", {"verdict": "dirty"}, "dirty", "judged"),
+        ("judged", {"verdict": "not_applied", "did_part": True}, "dirty", "judged"),
+        ("judged", {"verdict": "not_applied", "is_nested": True}, "dirty", "judged"),
+        ("raised", {"verdict": "not_applied", "errors_finish": True}, "not_applied", "rejected"),
+        ("raised", {"verdict": "dirty", "is_safe": True}, "dirty", "error"),
+        ("raised", {"verdict": "not_applied", "did_part": True}, "dirty", "error"),
+        (
+            "raised",
+            {"verdict": "not_applied", "is_nested": True, "is_safe": True},
+            "dirty",
+            "error",
+        ),
+        ("raised", {"is_safe": True, "did_part": True}, "dirty", "error"),
+        ("raised", {"is_safe": True, "is_nested": True}, "not_applied", "error"),
+        ("raised", {"is_safe": True, "is_nested": True, "has_outcome": True}, "dirty", "error"),
+        ("unverified", {"is_safe": True, "has_window": True}, "dirty", "unverified"),
+        ("timed out", {"verdict": "not_applied"}, "dirty", "timeout"),
         ("raised", {"is_safe": True}, "not_applied", "error"),
         ("raised", {"errors_finish": True, "signs": "ValueError"}, "done", None),
         ("raised", {"errors_finish": True, "signs": "ReadTimeout"}, "dirty", "error"),
@@ -107,6 +147,36 @@ def test_admitting(records, call, asked, expected):
 def test_ending(how, facts, status, cause):
     step = folded(began(), ending.ended(1, ending.Report(how, **facts))).step(1)
     assert (step.status, step.cause) == (status, cause)
+
+
+@pytest.mark.parametrize(
+    ("records", "key"),
+    [
+        ([began(), rejected()], None),
+        ([began(), ending.ended(1, ending.Report("raised", is_safe=True))], KEY),
+        ([began(), r.Checkpointed(1), ended("paused"), began(2, retry_of=1), rejected(2)], KEY),
+        ([*DIRTY, r.Settled(1, False, "reconcile"), began(2, retry_of=1), rejected(2)], KEY),
+        ([began(), ended("still running"), rejected()], KEY),
+    ],
+)
+def test_the_key_that_a_retry_keeps(records, key):
+    assert decide(folded(*records), CALL, {}).key == key
+
+
+@pytest.mark.parametrize(
+    ("records", "is_shared", "left"),
+    [
+        ([*DIRTY, r.Timed(1, ended=20.0)], False, 50),
+        (DIRTY, True, 34),
+        (DIRTY, False, 60),
+        ([*DIRTY, r.Timed(1)], True, 60),
+        ([began(), ended("still running")], True, 60),
+        ([began(), ended("still running"), r.Lost()], True, 60),
+        ([began(), r.Lost(True), r.Timed(1, ended=0.0), ended("raised")], False, 60),
+    ],
+)
+def test_the_time_left_of_a_window(records, is_shared, left):
+    assert timing.window_left(folded(*records).step(1), 60, timing.Clock(30, is_shared)) == left
 
 
 def test_format_1_spells_an_unreported_step_as_1_0_did():
@@ -130,6 +200,7 @@ def test_settling(records, applied, not_applied, by_a_person, withdrawn):
     assert settling.takes_evidence(step, step, applied=True, is_at_work=True) == applied
     assert settling.takes_evidence(step, step, applied=False, is_at_work=False) == not_applied
     assert not settling.takes_evidence(step, step, applied=False, is_at_work=True)
+    assert not settling.takes_evidence(step, step, applied=False, is_at_work=False, window_left=1)
     assert settling.takes_verdict(step) == by_a_person
     assert settling.may_be_withdrawn(step) == withdrawn
 

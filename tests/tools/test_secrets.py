@@ -13,7 +13,7 @@ import pytest
 
 import snapguard
 from snapguard import guard
-from snapguard._engine import runner
+from snapguard._engine import reports
 from snapguard._journal.settings import load_settings
 from snapguard._tools.arguments import Argument
 from snapguard._tools.outcomes import keep_error
@@ -161,7 +161,7 @@ def test_a_fixture_of_an_error_that_was_stored_with_its_credential(monkeypatch, 
     def call(given):
         raise ValueError(message)
 
-    monkeypatch.setattr(runner, "keep_error", as_it_came)
+    monkeypatch.setattr(reports, "keep_error", as_it_came)
     with snapguard.run("r") as run:
         with pytest.raises(ValueError):
             call(given)

@@ -44,6 +44,9 @@ def refusal_text(error: errors.SnapguardError) -> str:
     advice = next((text for kind, text in _ADVICE.items() if isinstance(error, kind)), "")
     if isinstance(error, errors.AlreadyDone) and error._has_failed:
         advice = "Report this to a person and go on with other work."
+    if isinstance(error, (errors.DirtyStep, errors.Rejected)) and error.retry_after is not None:
+        wait = f"It can be tried again in {error.retry_after:g} s."
+        advice = wait if isinstance(error, errors.Rejected) else "Do other work until then."
     return f"[snapguard] {type(error).__name__}: {error} {advice}".rstrip()
 
 

@@ -1,6 +1,7 @@
 """A LangChain tool as the tool node sees it for one call: inside the guard."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,7 +17,7 @@ from langgraph.prebuilt.tool_node import msg_content_output
 from langgraph.types import Command
 
 from snapguard._model.errors import SnapguardError
-from snapguard._tools import frameworks
+from snapguard._tools import clients, frameworks
 from snapguard.integrations._shared.guarding import Guarding, Refused, Reply, ReportedError
 from snapguard.integrations._shared.invocation import Invocation
 from snapguard.integrations._shared.late import Flight
@@ -37,12 +38,19 @@ class GuardedTool(wrapt.ObjectProxy):  # type: ignore[type-arg]
         self._self_note = note
         self._self_state = state
 
+    def _call(self, request: Any, function: Any) -> "_Call":
+        call = _Call(self.__wrapped__, request, function)
+        rule = self._self_guarding.rule(self.__wrapped__.name, function)
+        if rule is not None and rule.options is not None and rule.options.outcome is not None:
+            call.watch_result()
+        return call
+
     def invoke(self, request: Any, config: RunnableConfig, flight: Flight | None = None) -> Any:
         tool, guarding = self.__wrapped__, self._self_guarding
         function = getattr(tool, "func", None) or tool._run
         if guarding.skips(tool.name, function):
             return tool.invoke(request, config)
-        with _Call(tool, request, function).answering(self._self_note) as call:
+        with self._call(request, function).answering(self._self_note) as call:
             if invocation := call.parse():
                 reply = guarding.call(config, invocation, lambda: call.run(config), flight)
                 call.take(reply, self._self_state)
@@ -55,7 +63,7 @@ class GuardedTool(wrapt.ObjectProxy):  # type: ignore[type-arg]
                 return await run_in_executor(config, self.invoke, request, config, flight)
         if guarding.skips(tool.name, function):
             return await tool.ainvoke(request, config)
-        with _Call(tool, request, function).answering(self._self_note) as call:
+        with self._call(request, function).answering(self._self_note) as call:
             if invocation := call.parse():
                 reply = await guarding.acall(config, invocation, lambda: call.arun(config))
                 call.take(reply, self._self_state)
@@ -93,6 +101,7 @@ class _Call:
         self._request = request
         self._function = function
         self._handled: ToolException | None = None
+        self._returned: Any = None
         self._tool = tool
         if type(tool) is StructuredTool and callable(handle := tool.handle_tool_error):
             # This is how an MCP tool's timeout becomes a message.
@@ -101,6 +110,22 @@ class _Call:
                 return handle(error)
 
             self._tool = tool.model_copy(update={"handle_tool_error": noting})
+
+    def watch_result(self) -> None:
+        """`outcome` must see a failed response or command before LangChain makes text of it."""
+
+        def blocking(*args: Any, **kwargs: Any) -> Any:
+            self._returned = self._function(*args, **kwargs)
+            return self._returned
+
+        async def awaited(*args: Any, **kwargs: Any) -> Any:
+            self._returned = await self._function(*args, **kwargs)
+            return self._returned
+
+        for field, watcher in (("func", blocking), ("coroutine", awaited)):
+            if getattr(self._tool, field, None) == self._function:
+                watched = functools.wraps(self._function)(watcher)
+                self._tool = self._tool.model_copy(update={field: watched})
 
     @contextmanager
     def answering(self, note: Callable[[SnapguardError | None], None]) -> Iterator["_Call"]:
@@ -152,6 +177,8 @@ class _Call:
     def _to_record(self, output: Any) -> Any:
         """A plain message is recorded as the value in it, which a hint's template can read."""
         self.output = output
+        if (reading := clients.of_result(self._returned)) and reading.shows != "success":
+            return self._returned
         if not isinstance(output, ToolMessage):
             return output
         if output.status == "error":
