@@ -1,5 +1,6 @@
 """subprocess and asyncio's processes. Only a program that never started is a refusal."""
 
+import os
 from typing import Any
 
 from snapguard._tools.clients.evidence import frames, is_a, raised_in
@@ -24,7 +25,7 @@ def of_error(error: Any) -> Reading:
         return Reading("failure", _ending(error.returncode))
     if isinstance(error, OSError) and error.filename and (name := _SPAWNS.get(raised_in(error))):
         program = frames(error)[-1].f_locals.get(name)
-        if error.filename == program:
+        if program and os.fspath(error.filename) == os.fspath(program):  # and not the `cwd`
             return refusal("a program that could not be started", is_proven=True)
     return failure(error)
 
