@@ -1,6 +1,7 @@
 """`snapguard resolve`, `reconcile` and `pin`. None of them needs to own the run."""
 
 import json
+import math
 import sys
 from contextlib import redirect_stdout
 from typing import Any
@@ -16,6 +17,7 @@ from snapguard._journal.journal import Journal
 from snapguard._journal.stored import StoredStep
 from snapguard._model.errors import UsageError
 from snapguard._model.records import Pinned
+from snapguard._model.rules import timing
 from snapguard._model.state import RunState
 from snapguard._model.step import NO_RESULT
 from snapguard._tools import fence
@@ -103,18 +105,21 @@ def reconcile_command(run: str, app: tuple[str, ...], store: str | None, as_json
 
 
 def _why_dirty(journal: Journal, step: StoredStep) -> str:
-    if step.progress.lingering:
+    if step.state.lingering:
         return "its body is still running"
-    tool = settling.tool_for(journal, step.progress)
+    tool = settling.tool_for(journal, step.state)
     if tool is None and defined_tools(step.tool):
         return "several loaded tools have its name, so asking one would be a guess"
     if tool is None:
         return "its tool is not loaded: name the module that has it with --app"
     if tool.options.reconcile is None:
-        unverified = step.progress.unverified and tool.options.verify is not None
+        unverified = step.state.unverified and tool.options.verify is not None
         return f"{'verify did not confirm it and ' if unverified else ''}its tool has no reconcile"
-    if step.progress.maybe_alive:
+    if step.state.maybe_alive:
         return "reconcile did not find it applied, and its process may yet apply it"
+    window = settling.window_for(step.state, tool.options)
+    if window and (left := timing.window_left(step.state, window, journal.clock())):
+        return f"its effect may yet show: ask again in {math.ceil(left):,} s"
     return "reconcile raised, or answered neither Applied nor NotApplied"
 
 

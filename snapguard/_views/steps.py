@@ -60,30 +60,30 @@ class StepDetail(Struct, frozen=True, kw_only=True):
     schema_version: int
 
 
-def step_row(journal: Journal, state: RunState, progress: StepState) -> StepRow:
+def step_row(journal: Journal, state: RunState, standing: StepState) -> StepRow:
     """Call it while the state holds still."""
-    step = StoredStep(journal, progress)
+    step = StoredStep(journal, standing)
     verdicts = ("--applied", "--not-applied") if step.status == "dirty" else ()
     return StepRow(
         number=step.number,
         tool=redact_text(step.tool),
         status=step.status,
-        started_at=moment(progress.started_at),
+        started_at=moment(standing.started_at),
         finished_at=step.finished_at,
         duration=step.duration,
         budget=step.budget,
         over_budget=step.over_budget,
         timed_out=step.timed_out,
-        may_still_apply=progress.may_still_apply,
+        may_still_apply=standing.may_still_apply,
         attempt=step.attempt,
         parent=step.parent,
-        depth=_depth(state, progress),
+        depth=_depth(state, standing),
         target=_redacted(step.target),
         position=step.position,
-        reused=progress.reused,
-        settled_by=progress.settled_by,
+        reused=standing.reused,
+        settled_by=standing.settled_by,
         preview=_preview(step.shown_args()),
-        error=_redacted(progress.error),
+        error=_redacted(standing.error),
         compensation=_redacted(step.compensation),
         notes=list(_notes(step)),
         commands=[journal.command("resolve", step.number, flags=flag) for flag in verdicts],
@@ -92,14 +92,14 @@ def step_row(journal: Journal, state: RunState, progress: StepState) -> StepRow:
 
 def step_detail(journal: Journal, number: int) -> StepDetail:
     def look(state: RunState) -> StepDetail:
-        progress = step_state(state, number, journal.run_id)
-        step = StoredStep(journal, progress)
+        standing = step_state(state, number, journal.run_id)
+        step = StoredStep(journal, standing)
         snapshot = step.snapshot()
         return StepDetail(
-            step=step_row(journal, state, progress),
+            step=step_row(journal, state, standing),
             idempotency_key=step.idempotency_key,
             args=step.shown_args(),
-            has_result=step.outcome(step.progress.result_record).result is not None,
+            has_result=step.outcome(step.state.result_record).result is not None,
             result=step.shown_result(),
             error=_redacted(step.error),
             memory=snapshot.shown(),
@@ -132,22 +132,22 @@ def _depth(state: RunState, step: StepState) -> int:
 
 
 def _notes(step: StoredStep) -> Iterator[str]:
-    progress, began = step.progress, step.progress.began
+    state, began = step.state, step.state.began
     if step.over_budget:
         yield f"over budget ({units.duration(step.budget)})"
     if step.timed_out:
         yield "timed out"
-    if progress.lingering:
+    if state.lingering:
         yield "its body is still running"
-    if progress.maybe_alive and step.status == "dirty":
+    if state.maybe_alive and step.status == "dirty":
         yield "its process may still be running"
     if began.retry_of is not None:
         yield f"attempt {step.attempt}, after step {began.retry_of}"
-    if progress.merged_into is not None:
-        yield f"one effect with step {progress.merged_into}"
+    if state.merged_into is not None:
+        yield f"one effect with step {state.merged_into}"
     if began.undoes:
         yield f"undoes step {began.undoes[0]}"
-    if progress.settled_by:
-        yield f"settled by {progress.settled_by}"
-    if progress.reused:
-        yield f"reused {units.counted(progress.reused, 'time')}"
+    if state.settled_by:
+        yield f"settled by {state.settled_by}"
+    if state.reused:
+        yield f"reused {units.counted(state.reused, 'time')}"
