@@ -189,7 +189,7 @@ class Resumable:
     def __enter__(self) -> None:
         place, origin, notes = self._own
         self._tokens: tuple[Token[Any], ...] = (
-            _plain.set((place, streams.on_stack())),
+            _plain.set((place, None)),
             streams.origin.set(origin),
             readers.notes.set(notes),
         )

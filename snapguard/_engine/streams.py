@@ -189,7 +189,12 @@ def _sole_block() -> StreamBlock | None:
 
 
 def _innermost(frames: Iterator[FrameType] | list[FrameType]) -> StreamBlock | None:
-    return next((blocks[-1] for blocks in map(open_blocks.get, frames) if blocks), None)
+    for frame in frames:
+        if frame in guarded:
+            break  # what lies beyond it is its reader's
+        if blocks := open_blocks.get(frame):
+            return blocks[-1]
+    return None
 
 
 def _stack(frame: FrameType | None) -> Iterator[FrameType]:

@@ -320,12 +320,13 @@ def test_verify_and_outcome_get_the_list(kind):
 
 def test_a_settled_stream_yields_the_list_that_it_was_given(kind):
     with snapguard.run("r") as run:
-        raises(OSError, list, kind(acting(1, OSError()))())
-        assert list(kind(acting(), reconcile=lambda step: Applied([1, 2]))()) == [1, 2]
+        rows = kind(acting(1, OSError()), reconcile=lambda step: Applied([1, 2]))
+        raises(OSError, list, rows())
+        assert list(rows()) == [1, 2]
         with run.scope("text"):
-            raises(OSError, list, kind(acting(OSError()))())
+            raises(OSError, list, rows())
             run.resolve(2, applied=True, result="12")
-            raises(AlreadyDone, list, kind(acting())()).match("list of its items")
+            raises(AlreadyDone, list, rows()).match("list of its items")
 
 
 @pytest.mark.parametrize("items", [["x" * 600] * 2, [1, object()]], ids=["large", "opaque"])

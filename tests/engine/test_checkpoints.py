@@ -50,13 +50,14 @@ def test_a_killed_batch_goes_on_from_its_last_checkpoint(any_store):
 
 
 def test_going_on_takes_evidence_and_reconcile_sees_the_progress(run, tool):
-    acts = checkpointing({"job": 7}, OSError()), progress
-    raises(OSError, tool(acts[0]))
-    refusal = raises(DirtyStep, tool()).value
+    findings = [None, NotApplied()]
+    look = lambda step: step.progress == {"job": 7} and findings.pop(0)  # noqa: E731
+    send = tool(checkpointing({"job": 7}, OSError()), progress, reconcile=look)
+    raises(OSError, send)
+    refusal = raises(DirtyStep, send).value
     assert 'checkpoint was {"job": 7}' in str(refusal)
     assert pickle.loads(pickle.dumps(refusal)).step.progress == {"job": 7}
-    look = lambda step: NotApplied() if step.progress == {"job": 7} else None  # noqa: E731
-    assert tool(acts[1], reconcile=look)() == {"job": 7}
+    assert send() == {"job": 7}
 
 
 def test_progress_belongs_to_one_key(run, tool):

@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -434,3 +436,37 @@ def test_a_missing_framework_names_its_extra(name):
     outcome = python("-c", f"{blocked}; import snapguard.integrations.{name}")
     assert "ImportError: This integration needs" in outcome.stderr
     assert f"[{name.replace('_', '-')}]" in outcome.stderr
+
+
+@pytest.mark.parametrize("kind", ["blocking", "async"])
+def test_a_table_takes_outcome_and_match(fw, kind):
+    policy('[tools.deploy]\noutcome = "auto"\nmatch = "loose"\n')
+
+    def deploy(program: str):
+        """Run a program."""
+        if program == "refuse":
+            raise snapguard.Rejected("the queue is full", retry_after=30)
+        effect(program)
+        return Finished(program, int(program == "false"))
+
+    blocking = deploy
+    if kind == "async":
+
+        async def deploy(program: str):
+            """Run a program."""
+            return blocking(program)
+
+    programs = ("refuse", "false", " FALSE", "true", "True")
+    played = fw.play(Script(*(("deploy", {"program": one}) for one in programs)), [deploy])
+    assert effects() == ["false", "true"]
+    assert [status for _, status in statuses()] == ["not_applied", "dirty", "done"]
+    assert "queue is full" in played.told[0] and "30 s" in played.told[0]
+    assert "may or may not" in played.told[2] and "was not run again" in played.told[4]
+
+
+@dataclass
+class Finished(subprocess.CompletedProcess):
+    """pydantic-ai can show a model only what it can serialise."""
+
+    args: str
+    returncode: int
