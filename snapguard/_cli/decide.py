@@ -3,7 +3,9 @@
 import json
 import math
 import sys
+from collections.abc import Iterator
 from contextlib import redirect_stdout
+from functools import partial
 from typing import Any
 
 import click
@@ -23,6 +25,7 @@ from snapguard._model.step import NO_RESULT
 from snapguard._tools import fence
 from snapguard._tools.tool import defined_tools
 from snapguard._values import tree
+from snapguard._views.present import Present, Window, window_now
 from snapguard._views.steps import StepRow, step_detail, step_row
 from snapguard._views.timeline import dirty_lines
 from snapguard._views.units import counted
@@ -53,18 +56,27 @@ def resolve_command(
     except UsageError as error:
         raise click.BadParameter(str(error), param_hint="--result") from None
     with connect(store).operate(run) as operator:
+        window = window_now(operator._journal, step)
         operator.resolve(step, applied, value)
         detail = step_detail(operator._journal, step)
         left = operator._journal.read(lambda state: [s.number for s in state.dirty()])
         outcome = settlement(operator._journal, detail)
+    warnings = list(_doubts(detail.step, window)) if not_applied else []
     if as_json:
-        print_json({"run": run, "step": detail.step, "result": detail.result, "dirty": left})
+        settled = {"run": run, "step": detail.step, "result": detail.result}
+        print_json(settled | {"dirty": left, "warnings": warnings})
         return
-    say(outcome)
-    if not_applied and detail.step.may_still_apply:
-        say("Stop its process and check again: an effect that it never records is repeated.")
+    say(outcome, *warnings)
     if left:
         say(f"{counted(len(left), 'dirty step')} left: {operator._journal.command('show')}")
+
+
+def _doubts(step: StepRow, window: Window | None) -> Iterator[str]:
+    """Why a step that was just called not applied may take effect all the same."""
+    if step.may_still_apply:
+        yield "Stop its process and check again: an effect that it never records is repeated."
+    if window:
+        yield f"{window.warning} Check again then: a call made sooner may repeat it."
 
 
 @command("reconcile")
@@ -82,8 +94,9 @@ def reconcile_command(run: str, app: tuple[str, ...], store: str | None, as_json
         journal = operator._journal
 
         def look(state: RunState) -> tuple[list[StepRow], list[tuple[StepRow, str]]]:
-            return [step_row(journal, state, state.step(n)) for n in numbers], [
-                (step_row(journal, state, step), _why_dirty(journal, StoredStep(journal, step)))
+            row = partial(step_row, journal, state, present=Present(journal))
+            return [row(state.step(n)) for n in numbers], [
+                (row(step), _why_dirty(journal, StoredStep(journal, step)))
                 for step in state.dirty()
             ]
 

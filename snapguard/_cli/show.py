@@ -82,19 +82,24 @@ def _step_lines(run_id: str, detail: StepDetail) -> Iterator[str]:
         "Started": f"{units.clock(step.started_at)} UTC",
         "Finished": step.finished_at and f"{units.clock(step.finished_at)} UTC",
         "Duration": step.duration is not None and units.duration(step.duration),
+        "Elapsed": step.elapsed is not None and f"{units.duration(step.elapsed)} so far",
         "Budget": step.budget is not None and units.duration(step.budget),
         "Target": step.target is not None and f"{whole(step.target)}, position {step.position}",
         "Inside step": step.parent,
         "Idempotency key": detail.idempotency_key,
         "Notes": "; ".join(step.notes),
+        "Returned": detail.overruled_result,
         "Hint": step.compensation,
     }
     for label, fact in facts.items():
         if fact:
             yield f"  {paint(f'{label}:'.ljust(16), 'label')} {printable(str(fact))}"
     yield from _section("Arguments", _fields(detail.args))
+    if step.progress is not None:
+        title = f"Progress (last checkpoint, by step {step.progress_step})"
+        yield from _section(title, _spread(step.progress))
     if detail.has_result:
-        yield from _section("Result", _spread(detail.result))
+        yield from _section(detail.result_title, _spread(detail.result))
     if detail.error:
         yield from _section("Error", [f"| {line}" for line in detail.error.split("\n")])
     memory = f"Memory before the call ({detail.memory_class}, schema {detail.schema_version})"

@@ -17,7 +17,7 @@ from snapguard._ui import stamps
 from snapguard._ui.cache import OpenRun
 from snapguard._ui.links import Links, number_in
 from snapguard._values.show import clip, quoted
-from snapguard._views.steps import step_detail
+from snapguard._views.steps import StepRow, step_detail
 
 Form = Mapping[str, str]
 _NAMED_EFFECTS = 8
@@ -46,13 +46,8 @@ class Actions:
         result = parsed_result(text, '"sent"') if text else NO_RESULT
         now = journal.read(lambda state: stamps.of_step(journal, step_state(state, number, run.id)))
         _refuse_if_stale(form, now, f"Step {number}")
-        is_unfinished = journal.read(lambda state: state.step(number).may_still_apply)
-        if is_unfinished and not applied and not form.get("stopped"):
-            raise HTTPException(
-                409,
-                f"Step {number} may still be running, and could take effect after you have looked. "
-                "Stop it or wait for it, or tick the box to say that it cannot.",
-            )
+        if not applied and not form.get("stopped"):
+            _refuse_if_early(step_detail(journal, number).step, form)
         Operator(journal).resolve(number, applied, result)
         notice = clip(settlement(journal, step_detail(journal, number)), 500)
         on_its_page = form.get("back") == "step"
@@ -115,6 +110,20 @@ def _choice(form: Form, name: str, *, yes: str, no: str) -> bool:
 def _refuse_if_stale(form: Form, stamp_now: str, subject: str) -> None:
     if stamp_now != form.get("seen"):
         raise HTTPException(409, f"{subject} has changed since that page was drawn. Look again.")
+
+
+def _refuse_if_early(step: StepRow, form: Form) -> None:
+    """A window that has closed since the page was drawn may have been open during the look."""
+    if step.may_still_apply:
+        why = "may still be running, and could take effect after you have looked. "
+        why += "Stop it or wait for it"
+    elif step.window:
+        why = f"could take effect after you have looked. {step.window.warning} Look again then"
+    elif form.get("early"):
+        why = "could still take effect when that page was drawn. Look again"
+    else:
+        return
+    raise HTTPException(409, f"Step {step.number} {why}, or tick the box to say that it cannot.")
 
 
 def _busy(owner: str) -> HTTPException:

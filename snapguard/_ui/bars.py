@@ -1,6 +1,5 @@
 """The geometry of duration bars, in percent of their width."""
 
-import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,12 +18,7 @@ class Bar(NamedTuple):
 
 def bars(steps: Sequence[StepRow]) -> dict[int, Bar]:
     """A step with no budget is drawn against the longest such step."""
-    now = time.time()
-    seconds = [
-        max(now - step.started_at.timestamp(), 0) if step.status == "running" else step.duration
-        for step in steps
-    ]
-    timed = list(zip(steps, seconds, strict=True))
+    timed = [(step, step.duration if step.elapsed is None else step.elapsed) for step in steps]
     longest = max((took or 0 for step, took in timed if not step.budget), default=0)
     return {step.number: _bar(took, step.budget, longest) for step, took in timed}
 

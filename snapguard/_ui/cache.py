@@ -16,6 +16,7 @@ from snapguard._journal.stored import moment
 from snapguard._model.errors import CorruptStore, SnapguardError
 from snapguard._model.state import RunState
 from snapguard._views.overview import RunOverview, overview
+from snapguard._views.present import Present
 
 MOST_RUNS = 64  # a page of the list, and some to spare
 MOST_ITEMS = 400_000  # steps and targets, in all of them
@@ -34,10 +35,10 @@ class OpenRun:
         return self.journal.state.step_count + len(self.journal.state.ledger)
 
     def version(self) -> str:
-        """Changes when its pages would, which is every second while a step's bar grows."""
+        """Changes when its pages would, which is every second while a step or a window runs."""
 
         def look(state: RunState) -> str:
-            clock = int(time.time()) if state.running_count else 0
+            clock = int(time.time()) if Present(self.journal).is_moving(state) else 0
             return f"{self.journal.tip.tag.hex()}-{state.status}-{clock}"
 
         return self.journal.read(look)

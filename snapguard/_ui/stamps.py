@@ -18,7 +18,9 @@ def of_run(journal: Journal) -> str:
 
 
 def of_step(journal: Journal, step: StepState) -> str:
-    told = step.error_record, step.result_record, step.hint_record
+    """Call it while the state holds still."""
+    progress = journal.state.first_attempt(step).progress_record
+    told = step.error_record, step.result_record, step.hint_record, progress
     return _stamp(journal, "step", step.number, step.status, step.may_still_apply, told)
 
 

@@ -20,6 +20,7 @@ from snapguard._views.situation import (
 
 _USUAL_SIZE = 4000
 _SHORT = 100  # how much of one text is shown until there is room for more
+_LONG = 1000  # and of a checkpoint even then, since it can be 64 KiB
 _ROOMY_FROM = 1000  # below this, explanations would crowd out the facts
 _URGENT, _ESSENTIAL, _USEFUL = range(3)
 
@@ -168,8 +169,14 @@ def _step(step: StepFacts, most: int | None) -> str:
         line += f", target {_text(step.target, most)}, position {step.position}"
     if step.in_flight:
         line += ", may still be running"
+    if step.may_show_late:
+        line += ", its effect can show late"
+    if step.progress is not None:
+        line += f", progress {_text(step.progress, most or _LONG)}"
     if step.args and most is None:
         line += f", arguments {_text(step.args, 300)}"
+    if step.returned is not None and most is None:
+        line += f", returned {_text(step.returned, 300)}"
     if step.error:
         line += f", error {_text(step.error, most and 60)}"
     if step.compensation:
@@ -248,6 +255,7 @@ def _sections(journal: Journal, facts: Situation, roomy: bool) -> list[_Section]
         _Section("Goal", _URGENT, 1, given(facts.goal), _text),
         _Section("Constraints", _URGENT, 3, facts.constraints, _item),
         _Section("Counts", _ESSENTIAL, 1, [facts], _counts),
+        _Section("Running steps", _ESSENTIAL, 3, facts.in_progress, _step, facts.in_progress_count),
         _Section(
             "Blocked targets", _ESSENTIAL, 3, facts.blocked, _blocked, facts.counts["blocked"]
         ),

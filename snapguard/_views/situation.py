@@ -18,9 +18,11 @@ from snapguard._model.state import RunState
 from snapguard._model.step import Status
 from snapguard._values.decode import Foreign, Unrestorable, load
 from snapguard._values.redact import redact_text
+from snapguard._views.steps import judged_result, unfinished_progress
 
 # How many of each are looked at for a briefing of the usual size.
 _DIRTY, _BLOCKED, _NEXT, _FINISHED, _ERRORS, _RECENT_STEPS = 40, 10, 10, 5, 3, 500
+_RUNNING = 10
 _CHANGED = 20  # how many changed steps, and changed targets, are listed
 _CLOCK_GRAIN = 2.0  # file times this fresh may not yet tell two writes apart
 
@@ -31,9 +33,12 @@ class StepFacts(Struct):
     target: str | None
     position: int | None
     in_flight: bool
-    args: dict[str, Any] | None  # only for a dirty step, or in news
+    args: dict[str, Any] | None  # only for a dirty or running step, or in news
     error: str | None
     compensation: str | None
+    progress: Any
+    returned: Any  # a result that `outcome` did not find done
+    may_show_late: bool  # it is dirty and has a window, which no clock is asked about here
 
 
 class TargetFacts(Struct):
@@ -57,6 +62,8 @@ class Situation(Struct, kw_only=True):
     counts: dict[Bucket, int]
     steps: int
     running_count: int
+    in_progress: list[StepFacts]  # running steps that have progress
+    in_progress_count: int
     blocked: list[TargetFacts]
     next_tool: Any
     next_targets: list[TargetFacts]
@@ -106,8 +113,9 @@ def changed(journal: Journal, changes: Changes) -> Changed:
         return shown, Changed([], len(dirty), [], len(others), listed, len(targets))
 
     shown, facts = journal.read(look)
-    facts.dirty = [_step(step, with_args=True) for step in shown if step.status == "dirty"]
-    facts.steps = [(_step(s, with_args=True), s.status) for s in shown if s.status != "dirty"]
+    told = [(_step(journal, step, with_args=True), step.status) for step in shown]
+    facts.dirty = [step for step, status in told if status == "dirty"]
+    facts.steps = [(step, status) for step, status in told if status != "dirty"]
     return facts
 
 
@@ -126,6 +134,7 @@ def situation(journal: Journal, scale: int) -> Situation:
         done = [s for s in recent if s.status == "done" and s.merged_into is None]
         failed = [s for s in recent if s.failed and s.error and s.status == "not_applied"]
         chosen = (state.dirty()[: most(_DIRTY)], done[: most(_FINISHED)], failed[: most(_ERRORS)])
+        running = [s for s in state.running() if state.first_attempt(s).progress_record]
         pending = [_target(t) for t in islice(ledger.pending(), most(_NEXT) + 1)]
         waiting = ledger.counts["open"] + ledger.counts["tried"]
         facts = {
@@ -134,25 +143,28 @@ def situation(journal: Journal, scale: int) -> Situation:
             "counts": dict(ledger.counts),
             "steps": state.step_count,
             "running_count": state.running_count,
+            "in_progress_count": len(running),
             "blocked": [_target(t) for t in islice(ledger.in_bucket("blocked"), most(_BLOCKED))],
             "next_targets": pending[: most(_NEXT)],
             "pending_count": waiting if len(pending) > most(_NEXT) else len(pending),
             "has_earlier_steps": state.step_count > sum(map(len, chosen)) + state.running_count,
         }
-        steps = [[StoredStep(journal, step) for step in group] for group in chosen]
+        groups = (*chosen, running[: most(_RUNNING)])
+        steps = [[StoredStep(journal, step) for step in group] for group in groups]
         return facts, steps, (state.memory, state.memory_tool)
 
     def most(usual: int) -> int:
         return usual * min(scale, 1_000_000)
 
-    facts, (dirty, finished, failed), snapshot = journal.read(look)
+    facts, (dirty, finished, failed, running), snapshot = journal.read(look)
     stored = snapshots.read(journal, *snapshot)
     memory = stored.shown()
     return Situation(
         run_id=journal.run_id,
-        dirty=[_step(step, with_args=True) for step in dirty],
-        finished=[_step(step) for step in finished],
-        errors=[_step(step) for step in failed],
+        dirty=[_step(journal, step, with_args=True) for step in dirty],
+        in_progress=[_step(journal, step, with_args=True) for step in running],
+        finished=[_step(journal, step) for step in finished],
+        errors=[_step(journal, step) for step in failed],
         goal=memory.get("goal"),
         constraints=_listed(memory.get("constraints")),
         next_tool=memory.get("next_tool"),
@@ -186,7 +198,7 @@ def _target(state: TargetState) -> TargetFacts:
     )
 
 
-def _step(step: StoredStep, *, with_args: bool = False) -> StepFacts:
+def _step(journal: Journal, step: StoredStep, *, with_args: bool = False) -> StepFacts:
     return StepFacts(
         step.number,
         redact_text(step.tool),
@@ -196,6 +208,9 @@ def _step(step: StoredStep, *, with_args: bool = False) -> StepFacts:
         step.shown_args() if with_args else None,
         None if step.status == "done" else step.state.error,
         None if step.status == "not_applied" else step.compensation,
+        unfinished_progress(step),
+        None if step.status in ("done", "undone") else judged_result(journal, step),
+        step.status == "dirty" and bool(step.state.settle_after),
     )
 
 

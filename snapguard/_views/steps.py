@@ -7,15 +7,19 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from snapguard._journal.journal import Journal
-from snapguard._journal.stored import StoredStep, moment, step_state
+from snapguard._journal.stored import StoredStep, moment, shown_stored, step_state
+from snapguard._model.records import Cause, Checkpointed
 from snapguard._model.state import RunState
 from snapguard._model.step import Status
 from snapguard._model.step_state import StepState
 from snapguard._values.redact import redact_text
 from snapguard._values.show import clip, one_line
 from snapguard._views import units
+from snapguard._views.present import Present, Window, is_abandoned
 
 _PREVIEW, _SHORTEST_VALUE = 120, 24
+_DONE = ("done", "undone")
+_LONGEST_LINE = 300  # of progress, or of a result
 
 
 class StepRow(Struct, frozen=True, kw_only=True):
@@ -28,10 +32,12 @@ class StepRow(Struct, frozen=True, kw_only=True):
     started_at: datetime
     finished_at: datetime | None
     duration: float | None
+    elapsed: float | None  # so far, while it is running
     budget: float | None
     over_budget: bool
     timed_out: bool
     may_still_apply: bool  # its body is running, or is not known to have stopped
+    window: Window | None  # while it is dirty, and its effect may yet show
     attempt: int
     parent: int | None
     depth: int  # how many steps it is nested in
@@ -40,10 +46,21 @@ class StepRow(Struct, frozen=True, kw_only=True):
     reused: int
     settled_by: str | None
     preview: str  # its arguments, cut to one line
+    progress: Any  # the last checkpoint under its key, unless the work is done
+    progress_step: int | None  # the attempt that stored it
+    cause: Cause | None  # of its body's end, if that was no success
+    returned: str | None  # a result that `outcome` did not find done, cut to one line
     error: str | None
     compensation: str | None
     notes: list[str]  # what else deserves a look, in words
     commands: list[str]  # what to type to settle it, if it waits for that
+
+    @property
+    def progress_line(self) -> str | None:
+        if self.progress is None:
+            return None
+        source = "" if self.progress_step == self.number else f" (from step {self.progress_step})"
+        return one_line(self.progress, _LONGEST_LINE) + source
 
 
 class StepDetail(Struct, frozen=True, kw_only=True):
@@ -52,17 +69,32 @@ class StepDetail(Struct, frozen=True, kw_only=True):
     step: StepRow
     idempotency_key: str
     args: dict[str, Any]
-    has_result: bool
+    has_result: bool  # which a step that is not done can have too
     result: Any
     error: str | None  # in full; the row has its first line or so
     memory: dict[str, Any]
     memory_class: str
     schema_version: int
 
+    @property
+    def overruled_result(self) -> str | None:
+        """What its body returned, if that is no longer its `result`."""
+        is_settled = self.step.settled_by or self.step.status in _DONE
+        return self.step.returned if is_settled else None
 
-def step_row(journal: Journal, state: RunState, standing: StepState) -> StepRow:
-    """Call it while the state holds still."""
-    step = StoredStep(journal, standing)
+    @property
+    def result_title(self) -> str:
+        is_done = self.step.status in _DONE
+        return "Result" if is_done else "Result (returned, but not taken as done)"
+
+
+def step_row(
+    journal: Journal, state: RunState, standing: StepState, present: Present | None = None
+) -> StepRow:
+    """Call it while the state holds still. Rows that are shown together share a `present`."""
+    step, present = StoredStep(journal, standing), present or Present(journal)
+    elapsed, window = present.elapsed(standing), present.window(standing)
+    progress, returned = unfinished_progress(step), judged_result(journal, step)
     verdicts = ("--applied", "--not-applied") if step.status == "dirty" else ()
     return StepRow(
         number=step.number,
@@ -71,10 +103,12 @@ def step_row(journal: Journal, state: RunState, standing: StepState) -> StepRow:
         started_at=moment(standing.started_at),
         finished_at=step.finished_at,
         duration=step.duration,
+        elapsed=elapsed,
         budget=step.budget,
         over_budget=step.over_budget,
         timed_out=step.timed_out,
         may_still_apply=standing.may_still_apply,
+        window=window,
         attempt=step.attempt,
         parent=step.parent,
         depth=_depth(state, standing),
@@ -83,9 +117,13 @@ def step_row(journal: Journal, state: RunState, standing: StepState) -> StepRow:
         reused=standing.reused,
         settled_by=standing.settled_by,
         preview=_preview(step.shown_args()),
+        progress=progress,
+        progress_step=None if progress is None else _checkpointer(journal, step),
+        cause=standing.cause,
+        returned=one_line(returned, _LONGEST_LINE) if standing.cause == "judged" else None,
         error=_redacted(standing.error),
         compensation=_redacted(step.compensation),
-        notes=list(_notes(step)),
+        notes=list(_notes(step, elapsed, window)),
         commands=[journal.command("resolve", step.number, flags=flag) for flag in verdicts],
     )
 
@@ -110,6 +148,24 @@ def step_detail(journal: Journal, number: int) -> StepDetail:
     return journal.read(look)
 
 
+def unfinished_progress(step: StoredStep) -> Any:
+    """Once the work is done, how far it had got says nothing."""
+    return None if step.status in _DONE else step.shown_progress()
+
+
+def judged_result(journal: Journal, step: StoredStep) -> Any:
+    """From the record of the body's end, which a later verdict does not replace."""
+    value = step.outcome(step.state.error_record).result if step.state.cause == "judged" else None
+    return None if value is None else shown_stored(journal, value)
+
+
+def _checkpointer(journal: Journal, step: StoredStep) -> int:
+    seq = step.state.progress_record
+    ((_, _, head),) = journal.heads(journal.tip_at(seq - 1), seq)
+    assert isinstance(head.record, Checkpointed)
+    return head.record.step
+
+
 def _preview(args: dict[str, Any]) -> str:
     """Long values give way, so that a message's body does not hide its recipient."""
     shown = [(one_line(name, _PREVIEW), one_line(value, _PREVIEW)) for name, value in args.items()]
@@ -131,9 +187,9 @@ def _depth(state: RunState, step: StepState) -> int:
     return depth
 
 
-def _notes(step: StoredStep) -> Iterator[str]:
+def _notes(step: StoredStep, elapsed: float | None, window: Window | None) -> Iterator[str]:
     state, began = step.state, step.state.began
-    if step.over_budget:
+    if step.over_budget or (step.budget is not None and (elapsed or 0) > step.budget):
         yield f"over budget ({units.duration(step.budget)})"
     if step.timed_out:
         yield "timed out"
@@ -141,6 +197,10 @@ def _notes(step: StoredStep) -> Iterator[str]:
         yield "its body is still running"
     if state.maybe_alive and step.status == "dirty":
         yield "its process may still be running"
+    if is_abandoned(state):
+        yield "its process has gone"
+    if window:
+        yield "its effect may yet show"
     if began.retry_of is not None:
         yield f"attempt {step.attempt}, after step {began.retry_of}"
     if state.merged_into is not None:

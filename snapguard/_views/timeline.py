@@ -14,6 +14,7 @@ from snapguard._values.redact import redact_text
 from snapguard._values.show import clip, printable, quoted
 from snapguard._views import units
 from snapguard._views.overview import RunOverview, overview_of
+from snapguard._views.present import Present
 from snapguard._views.steps import StepRow, step_row
 
 Paint = Callable[[str, str], str]  # text and the status or kind that it stands for
@@ -58,6 +59,7 @@ def timeline(
             index = found.index(step_state(state, step, journal.run_id))
             start = index - index % limit if limit else 0
         first_entry = next((e for e in state.events() if type(e.record) is r.Entered), None)
+        present = Present(journal)
         return Timeline(
             run=overview_of(journal, state),
             total=len(found),
@@ -65,10 +67,10 @@ def timeline(
             entries=[
                 _event_row(one, one is first_entry)
                 if isinstance(one, Event)
-                else step_row(journal, state, one)
+                else step_row(journal, state, one, present)
                 for one in found[start : None if limit is None else start + limit]
             ],
-            dirty=[step_row(journal, state, step) for step in state.dirty()[:MOST_DIRTY]],
+            dirty=[step_row(journal, state, one, present) for one in state.dirty()[:MOST_DIRTY]],
         )
 
     return journal.read(look)
@@ -146,10 +148,16 @@ def dirty_lines(step: StepRow, paint: Paint) -> Iterator[str]:
     """What a person is to do about a dirty step."""
     title = f"Step {step.number} ({printable(step.tool)}) is dirty"
     yield f"{paint(title, 'dirty')}: it may or may not have happened."
+    if step.progress_line:
+        yield f"  Last checkpoint: {step.progress_line}"
+    if step.returned:
+        yield f"  It returned: {step.returned}"
     if step.compensation:
         yield f"  To clean up: {printable(step.compensation)}"
     if step.may_still_apply:
         yield "  It may still be running. Stop it first, or it can take effect after you look."
+    if step.window:
+        yield f"  {step.window.warning} Until then, finding nothing proves nothing."
     yield "  Check whether it took effect, then settle it with one of:"
     for command in step.commands:
         yield f"    {printable(command)}"
@@ -172,12 +180,21 @@ def _table(page: Timeline, paint: Paint) -> Iterator[str]:
             continue
         status = paint(f"{entry.status:{statuses}}", entry.status)
         notes = f"  {paint('; '.join(entry.notes), 'note')}" if entry.notes else ""
+        took = f"{units.duration(entry.duration):>8}"
+        if entry.elapsed is not None:
+            took = f"{units.duration(entry.elapsed):>8} so far"
         yield (
             f"{entry.number:>{digits}}  {units.clock(entry.started_at)}  "
-            f"{_indented(entry):{tools}}  {status}  {units.duration(entry.duration):>8}{notes}"
+            f"{_indented(entry):{tools}}  {status}  {took}{notes}"
         )
         arguments = "" if entry.preview == "{}" else entry.preview
-        below = {"args": arguments, "error": entry.error, "hint": entry.compensation}
+        below = {
+            "args": arguments,
+            "progress": entry.progress_line,
+            "returned": entry.returned,
+            "error": entry.error,
+            "hint": entry.compensation,
+        }
         for label, said in below.items():
             if said:
                 yield f"{margin}{_indent(entry)}  {paint(label + ':', 'label')} {printable(said)}"

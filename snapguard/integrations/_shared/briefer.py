@@ -161,6 +161,10 @@ def _changes(journal: Journal, then: _Mark, now: _Mark, calls: list[ModelCall]) 
     changes.memory = _changed_memory(journal, then.memory, now.memory, records, own, calls)
     # A step whose process died has no record of its end.
     changes.steps = {s.number for s in recent if s.status == "dirty" and not s.state.error_record}
+    if not then.seq:
+        # Work under way is told once. Its checkpoints are no news, or each would add a message.
+        under_way = (s for s in recent if s.status == "running" and s.state.progress_record)
+        changes.steps |= {step.number for step in under_way} - own
     for record in records:
         match record:
             case r.Began(undoes=undone):

@@ -12,6 +12,7 @@ from snapguard._api.run import Run
 from snapguard._model.entries import Bucket, Entry
 from snapguard._model.errors import UsageError
 from snapguard._values.redact import redact_text
+from snapguard._views.present import window_now
 
 _editing = threading.Lock()  # a refused edit is taken back, and must not take another with it
 _UNFIT = (msgspec.ValidationError, UnicodeError)
@@ -120,9 +121,15 @@ class _Resolve(_Request):
     applied: Annotated[bool, Meta(description="Whether you found that it took effect.")]
 
     def answer(self, run: Run) -> str:
+        window = window_now(run._journal, self.step)
         run.resolve(self.step, self.applied)
         if self.applied:
             return f"Step {self.step} is recorded as done."
+        if window:
+            return (
+                f"Step {self.step} is recorded as not applied. {window.warning} Do not make the "
+                "call again until you have checked after that."
+            )
         return f"Step {self.step} is recorded as not applied, so the call can be made again."
 
 
