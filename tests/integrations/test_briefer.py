@@ -8,6 +8,7 @@ import snapguard
 from snapguard import guard
 from snapguard.integrations._shared.briefer import History, next_briefing
 from snapguard.integrations._shared.model_tools import model_tools
+from tests.views.unfinished import exporting
 
 TOOLS = {tool.name: tool.call for tool in model_tools(allow_resolve=True)}
 
@@ -133,3 +134,16 @@ def test_a_briefing_and_news_keep_to_their_size_and_lead_with_dirty_steps(run, m
     news = brief(run, whole, most=most)
     assert max(len(whole), len(news)) <= most and "Dirty steps" in news
     assert brief(run, whole, news, most=most) is None
+
+
+def test_work_under_way_is_told_once_and_its_checkpoints_are_no_news():
+    with exporting() as export, snapguard.connect().operate("r") as run:
+        assert brief(run, ("export", {"table": "leads"})) is None
+        whole = brief(run)
+        assert 'progress {"job": "j-17", "rows": 1}' in whole
+        export.reach(2)
+        assert brief(run, whole) is None
+        export.kill()
+        news = brief(run, whole)
+        assert "## Dirty steps" in news and 'progress {"job": "j-17", "rows": 2}' in news
+        assert brief(run, whole, news) is None

@@ -6,6 +6,7 @@ import pytest
 import snapguard
 from tests.cli.looking import post, posted
 from tests.support import KILLED, effects, python, script, start
+from tests.views.unfinished import exporting, move_store_clock, uploaded
 
 playwright = pytest.importorskip(
     "playwright.sync_api", reason="playwright is not installed (the `dev` extra)"
@@ -212,3 +213,30 @@ def test_it_works_by_keyboard_and_fits_a_narrow_screen(site, page):
     for key in ("/", "Control+a", "9", "0", "Enter"):
         page.keyboard.press(key)
     expect(page.locator("main")).to_contain_text("run.briefing(90)")
+
+
+@pytest.mark.parametrize(
+    "path", ["/runs/r", pytest.param("/runs/r/steps/1", marks=pytest.mark.slow)]
+)
+def test_a_running_steps_time_and_progress_keep_up_until_it_is_killed(site, page, path):
+    timing, main = page.locator(".timing"), page.locator("main")
+    with exporting() as export:
+        page.goto(site.url.replace("/?", f"{path}?"))
+        expect(timing).to_contain_text("so far")
+        expect(timing).not_to_have_text(timing.text_content())  # with nothing written
+        export.reach(2)
+        expect(main).to_contain_text('"rows": 2')
+    expect(timing).to_contain_text("unknown")
+    expect(page.get_by_role("region", name="Dirty step 1")).to_contain_text('"rows": 2')
+
+
+@pytest.mark.slow
+def test_a_windows_warning_counts_down_and_goes_by_itself(site, page, monkeypatch):
+    uploaded()
+    page.goto(site.url.replace("/?", "/runs/r?"))
+    warning = page.get_by_text("Its effect may yet show, for")
+    expect(warning).not_to_have_text(warning.text_content())
+    move_store_clock(monkeypatch, 120)
+    expect(warning).to_have_count(0)
+    page.get_by_role("button", name="It did not happen").click()
+    expect(page.locator("#notice")).to_contain_text("is now not_applied")
