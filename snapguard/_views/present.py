@@ -26,8 +26,8 @@ class Window(Struct, frozen=True):
         if self.is_counting:
             return f"Its effect may yet show, for {math.ceil(self.left):,} s more."
         return (
-            f"Its effect may yet show, up to {math.ceil(self.length):,} s after its body stops. "
-            "No stop has been recorded."
+            f"Its effect may yet show, up to {math.ceil(self.length):,} s after its body's end, "
+            "whose time is not recorded."
         )
 
 

@@ -136,7 +136,7 @@ def test_a_killed_steps_window_does_not_count_until_the_death_is_recorded(monkey
         assert steps()[0]["window"] is None
     move_store_clock(monkeypatch, 3600)
     assert steps()[0]["window"] == {"length": 120, "left": 120, "is_counting": False}
-    assert "up to 120 s after its body stops" in said("show", "r")
+    assert "up to 120 s after its body's end" in said("show", "r")
     with snapguard.run("r"):
         assert steps()[0]["window"]["is_counting"]
 
