@@ -140,13 +140,15 @@ def note_reuse(call: Call, executor: Executor, step: int, note: str | None) -> N
     executor.callers.setdefault(step, callers.caller_of(call, made_it=False))
     if note is None:
         executor.note_reuse(step)
+    # A call with a target ignores scopes.
+    how = "" if call.request.target else " A program can repeat it on purpose in run.scope(label)."
     log.log(
         logging.WARNING if note else logging.INFO,
         "%s was not run: it reused the result of step %d of run %r.%s",
         printable(call.tool.name),
         step,
         call.journal.run_id,
-        f" Note that {note}.{refusals.how_to_repeat(call.request.target)}" if note else "",
+        f" Note that {note}.{how}" if note else "",
     )
 
 

@@ -15,11 +15,6 @@ def describe(step: StoredStep) -> str:
     return f"Step {step.number} of run {step.run_id!r} ({printable(step.tool)})"
 
 
-def how_to_repeat(target: str | None) -> str:
-    """A call with a target ignores scopes."""
-    return " A program can repeat it on purpose inside run.scope(label)." if target is None else ""
-
-
 def refusal(journal: Journal, call: Request, refuse: Refuse) -> errors.SnapguardError:
     if refuse.step is not None and refuse.why == "dirty":
         return dirty_step(journal, refuse.step, warn_once=call.warn_once)
@@ -27,7 +22,7 @@ def refusal(journal: Journal, call: Request, refuse: Refuse) -> errors.Snapguard
     if step and refuse.why == "done":
         return errors.AlreadyDone(
             f"{describe(step)} already did this, so it was not done again. Go on to what comes "
-            f"next.{how_to_repeat(step.target)}",
+            "next.",
             step,
         )
     if step and refuse.why == "recursive":
@@ -113,8 +108,7 @@ def failed_result(step: StoredStep, failure: str) -> errors.AlreadyDone:
 def no_result(journal: Journal, state: StepState, why: str) -> errors.AlreadyDone:
     step = StoredStep(journal, state)
     return errors.AlreadyDone(
-        f"{describe(step)} already did this, so it was not done again. {why} Go on without it."
-        f"{how_to_repeat(step.target)}",
+        f"{describe(step)} already did this, so it was not done again. {why} Go on without it.",
         step,
     )
 

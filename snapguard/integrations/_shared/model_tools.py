@@ -121,15 +121,14 @@ class _Resolve(_Request):
     applied: Annotated[bool, Meta(description="Whether you found that it took effect.")]
 
     def answer(self, run: Run) -> str:
-        window = window_now(run._journal, self.step)
+        if not self.applied and (window := window_now(run._journal, self.step)):
+            raise UsageError(
+                f"Nothing was changed, because finding nothing proves nothing yet. {window.warning} "
+                "Check again after that."
+            )
         run.resolve(self.step, self.applied)
         if self.applied:
             return f"Step {self.step} is recorded as done."
-        if window:
-            return (
-                f"Step {self.step} is recorded as not applied. {window.warning} Do not make the "
-                "call again until you have checked after that."
-            )
         return f"Step {self.step} is recorded as not applied, so the call can be made again."
 
 

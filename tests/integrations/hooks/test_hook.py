@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from freezegun import freeze_time
 from msgspec.structs import replace
 
 import snapguard
@@ -438,3 +439,15 @@ def test_a_call_that_leaves_out_an_optional_argument_goes_ahead(option):
     assert "'pin'" in warned(hook(event("PreToolUse", "c1", SEND)))
     assert warned(hook(event("PreToolUse", "c2", SEND))) is None
     assert len(snapguard.inspect("job").steps()) == 2
+
+
+def test_a_table_takes_the_options_about_time_and_a_hook_never_waits():
+    options = 'match = "loose"\nidempotent_for = 60\nsettle_after = 86400\noutcome = "auto"\n'
+    Path("snapguard.toml").write_text(POLICY + options)
+    with freeze_time("2030-01-01") as clock:
+        for call, to in (("a", "Ana"), ("b", " ana")):
+            assert denial(call, SEND, {"to": to}) is None
+            fail(call, SEND, {"to": to}, error="The line dropped")
+            clock.tick(30)
+        assert "may or may not have happened" in denial("c", SEND, {"to": "ANA"})
+    assert len({step.idempotency_key for step in snapguard.inspect("job").dirty()}) == 1
