@@ -40,6 +40,7 @@ from snapguard._model.errors import (
 from snapguard._model.memory import FileRef, Memory
 from snapguard._model.step import Applied, NotApplied, Step
 from snapguard._values.moved import keep_old_modules as _keep_old_modules
+from snapguard._values.register import register_type
 
 __version__ = "1.0.0"
 _keep_old_modules()
@@ -87,6 +88,7 @@ __all__ = [
     "current_step",
     "guard",
     "inspect",
+    "register_type",
     "replay",
     "run",
 ]

@@ -4,6 +4,7 @@ keep their shape, so that the program can still load and walk them."""
 import re
 from collections.abc import Callable, Iterator
 
+from snapguard._values import documents
 from snapguard._values import tree as t
 from snapguard._values.redact import REDACTED, redact_text, redact_tree
 from snapguard._values.secrets import UNMISTAKABLE, Reach, Secrets, readings
@@ -18,6 +19,8 @@ _WORDS = (
 )
 _COLLECTIONS = (0, t.TUPLE, t.SET, t.FROZENSET)
 _MAPPINGS = (t.PAIRS, t.ORDERED, t.COUNTER)
+# The other kinds have parts that must agree, such as a status and a URL.
+_BLANKED_INSIDE = ("collections.", "types.", "stripe.", "numpy.ndarray", "pandas.")
 
 
 class Scrubber:
@@ -85,6 +88,10 @@ def _filled(tree: t.Tree, secret: str) -> t.Tree:
 def _children(tree: t.Tree, redacted: t.Tree) -> list[tuple[t.Tree, t.Tree]]:
     if type(tree) is dict and type(redacted) is dict:
         return list(zip(tree.values(), redacted.values(), strict=True))
+    if t.tag_of(tree) == t.tag_of(redacted) == t.DOCUMENT and tree != redacted:
+        data = documents.parsed(tree), documents.parsed(redacted)
+        if None not in data:
+            return [data]
     both_lists = type(tree) is list and type(redacted) is list
     return list(zip(tree, redacted, strict=True)) if both_lists else []
 
@@ -108,6 +115,8 @@ def _reshaped(tree: t.Tree, redacted: t.Tree) -> t.Tree:
     if not (pairs := _children(tree, redacted)):
         return redacted
     items = [_reshaped(*pair) for pair in pairs]
+    if t.tag_of(tree) == t.DOCUMENT and len(items) == 1:
+        return documents.holding(tree, items[0])
     return dict(zip(redacted, items, strict=True)) if type(redacted) is dict else items
 
 
@@ -126,6 +135,15 @@ def _blank(tree: t.Tree) -> t.Tree:
         return tree[:1]
     if tag == t.OBJECT:
         return [*tree[:3], *map(_blank, tree[3:])]
+    if tag == t.REGISTERED:
+        return [*tree[:3], _blank(tree[3])]
+    if tag == t.BUFFER:
+        return [tree[0], bytes(len(tree[1]))]
+    if tag in (t.LIBRARY, t.ALIKE):
+        content = _blank(tree[2])
+        if tree[1].startswith(_BLANKED_INSIDE) and content != REDACTED:
+            return [*tree[:2], content, *redact_tree(tree[3:])]
+        return content if tree[1] == "numpy.scalar" else REDACTED
     if cls is bytes:
         return REDACTED.encode()
     if cls in (int, float):

@@ -17,7 +17,8 @@ LARGEST_FIXTURE = 64 << 20
 
 _TAGS_IN_ORDER = (
     "$tuple $set $frozenset $deque $pairs $ordered $counter $big_int $odd_text $bytearray $complex "
-    "$decimal $uuid $path $date $time $datetime $timedelta $enum $object $url $opaque"
+    "$decimal $uuid $path $date $time $datetime $timedelta $enum $object $url $opaque "
+    "$library $alike $registered $buffer $document"
 )
 _TAG_NAMES = _TAGS_IN_ORDER.split()
 

@@ -116,7 +116,7 @@ class Snapshotter:
         except (Unstorable, AttributeError) as error:
             raise SchemaMismatch(
                 f"The memory field {name!r} could not be loaded again: it holds {error}. "
-                "Keep plain data there."
+                f"Keep plain data there.{getattr(error, 'advice', '')}"
             ) from None
         except (RuntimeError, ValueError):
             # Another thread changed the field in the middle of the walk.

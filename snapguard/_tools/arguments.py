@@ -10,6 +10,7 @@ from snapguard._values.canonical import canonical
 from snapguard._values.classes import wraps_secret
 from snapguard._values.credentials import without_credentials
 from snapguard._values.encode import DEEPEST, Encoder, TooBig, TooDeep
+from snapguard._values.identify import Identifier
 from snapguard._values.redact import REDACTED, holds_secret, redact_tree, secrets_of
 from snapguard._values.secrets import UNMISTAKABLE, Reach, Secrets
 from snapguard._values.show import one_line, shown
@@ -35,12 +36,18 @@ class Argument:
     wrapped: Sequence[t.Tree] = ()  # what its nested pydantic secrets hold
     classes: Mapping[tuple[str, str], type] = {}  # of the objects in it
     reduced: Sequence[Any] = ()  # the values in it that are spelled as their base type
+    unspelled: Sequence[Any] = ()  # what tells it from others, and is not in `tree`
+    earlier_forms: Sequence[bytes] = ()  # as spelled when some of its types had no stable value
+    _exact: t.Tree = None  # what is stored, where that is not `safe`
+    _is_too_large = False
 
-    def __init__(self, value: Any, depth: int, *, is_secret: bool = False) -> None:
+    def __init__(self, value: Any, depth: int, limit: int = 0, *, is_secret: bool = False) -> None:
+        """`limit` is the most bytes that `store` will keep."""
         if not is_secret and _is_plain(value):
             self.tree = self.safe = value  # `safe` is the tree without credentials
             self.canonical = self.revealed = self.without_secrets = t.pack(value)
             return
+        self._limit = limit
         if wraps_secret(value):
             value, is_secret = value.get_secret_value(), True
         try:
@@ -66,6 +73,12 @@ class Argument:
         self.has_secret = self.is_secret or self.without_secrets != self.canonical
         self.lost = encoder.inexact and f"it holds {encoder.inexact}"
         self.classes, self.reduced = encoder.classes, encoder.reduced
+        self.unspelled, differs = encoder.unspelled, encoder.differs
+        if encoder.is_new:
+            self.earlier_forms = [
+                canonical(_encoder(depth, too_deep, reveal=reveal, as_before=True).encode(value))
+                for reveal in {False, bool(encoder.wrapped)}
+            ]
         if encoder.wrapped:
             encoder = _encoder(depth, too_deep, reveal=True)
             self.revealed = canonical(encoder.encode(value))
@@ -73,27 +86,49 @@ class Argument:
             self.wrapped = encoder.wrapped
             self.has_secret |= self.revealed != self.canonical
         self.opaque = encoder.opaque
+        if differs and self._limit and not (self.has_secret or too_deep):
+            self._freeze_exactly(value, depth)
+
+    def _freeze_exactly(self, value: Any, depth: int) -> None:
+        """An array is identified by its hash and a numpy integer as an int, but both come back."""
+        encoder = Encoder(depth, self._limit, lenient=True)
+        try:
+            exact = encoder.encode(value)
+        except TooBig as error:
+            self.lost, self._is_too_large = f"it holds {error}", True
+            return
+        self._exact = redact_tree(exact, found=self.secrets)
+        self.lost = encoder.inexact and f"it holds {encoder.inexact}"
+        if t.pack(self._exact) != t.pack(exact):
+            self.lost = HOLDS_A_CREDENTIAL
 
     def store(self, journal: Journal, echoes: "Echoes", blobs: dict[bytes, bytes]) -> Value:
         lost = IS_A_CREDENTIAL if self.has_secret else self.lost
-        stored, limit = t.pack(self.safe), journal.settings.argument_limit
-        if len(stored) > limit:
+        safe = self.safe if self._exact is None else self._exact
+        stored, limit = t.pack(safe), journal.settings.argument_limit
+        if len(stored) > limit or self._is_too_large:
             # Room for a credential that starts inside the preview, with every character escaped.
             width = 64 * _PREVIEW + 12 * max(map(len, echoes.shown), default=0)
-            start = redact_tree(_start_of(self.safe, [_PREVIEW], width), echoes.shown)
+            start = redact_tree(_start_of(safe, [_PREVIEW], width), echoes.shown)
+            preview, digest = (
+                one_line(shown(start), _PREVIEW),
+                journal.sealer.digest(self.canonical),
+            )
+            if self._is_too_large:  # its size is not known
+                return Value(t.pack(preview), lost=self.lost, digest=digest)
             return Value(
-                t.pack(f"{one_line(shown(start), _PREVIEW)} ({len(stored):,} bytes)"),
+                t.pack(f"{preview} ({len(stored):,} bytes)"),
                 lost=f"it is {len(stored):,} bytes, past the limit of {limit:,}",
                 size=len(stored),
-                digest=journal.sealer.digest(self.canonical),
+                digest=digest,
             )
         if not echoes.shown:
             return place(journal, stored, blobs, lost=lost)
         is_echo = type(self.safe) is int and str(self.safe) in echoes.stored
-        cleaned = t.pack(REDACTED if is_echo else redact_tree(self.safe, echoes.shown))
+        cleaned = t.pack(REDACTED if is_echo else redact_tree(safe, echoes.shown))
         if cleaned == stored:
             return place(journal, stored, blobs, lost=lost)
-        if is_echo or self.has_secret or t.pack(redact_tree(self.safe, echoes.stored)) != stored:
+        if is_echo or self.has_secret or t.pack(redact_tree(safe, echoes.stored)) != stored:
             return place(journal, cleaned, blobs, lost=HOLDS_A_CREDENTIAL)
         return place(journal, stored, blobs, lost=lost, shown=cleaned)
 
@@ -116,8 +151,8 @@ def _is_plain(value: Any) -> bool:
     return value is None or (type(value) in (int, bool) and -(2**63) <= value < 2**64)
 
 
-def _encoder(depth: int, too_deep: str | None, *, reveal: bool = False) -> Encoder:
-    encoder = Encoder(depth, _MOST_BYTES, items=_MOST_ITEMS, lenient=True, reveal=reveal)
+def _encoder(depth: int, too_deep: str | None, **options: bool) -> Identifier:
+    encoder = Identifier(depth, _MOST_BYTES, items=_MOST_ITEMS, **options)
     encoder.inexact = too_deep  # so it is not packed whole to see whether it comes back
     return encoder
 
@@ -130,7 +165,7 @@ def _start_of(tree: t.Tree, left: list[int], width: int) -> t.Tree:
         return tree[:width]
     if type(tree) is dict:
         return {k: _start_of(v, left, width) for k, v in tree.items() if left[0] > 0}
-    if tag in (t.OBJECT, t.BYTEARRAY):
+    if tag in (t.OBJECT, t.BYTEARRAY, t.REGISTERED):
         return [_start_of(part, left, width) for part in tree]
     if tag in (t.PAIRS, t.ORDERED, t.COUNTER):
         pairs = ([k, _start_of(v, left, width)] for k, v in tree[1:] if left[0] > 0)

@@ -17,6 +17,7 @@ from snapguard._tools import frameworks, hints, traits
 from snapguard._tools.arguments import Argument, Echoes
 from snapguard._tools.tool import Bound, Tool
 from snapguard._values.canonical import canonical
+from snapguard._values.libraries import plain
 from snapguard._values.optional_fields import Shapes, Thinner, defaults_of
 from snapguard._values.redact import is_credential
 from snapguard._values.scalars import odd_bytes
@@ -30,6 +31,7 @@ _CREDENTIAL, _DEFAULT = b"c", b"d"
 
 
 def target_text(target: Any) -> str:
+    target = plain(target)
     if isinstance(target, int) and not isinstance(target, bool):
         target = str(int(target))
     if not isinstance(target, str):
@@ -41,6 +43,7 @@ def target_text(target: Any) -> str:
 
 def whole_number(value: Any, what: str, least: int) -> int:
     """Models and spreadsheets spell 4 as 4.0 and "4"."""
+    value = plain(value)
     is_digits = isinstance(value, str) and len(value) < 20 and value.strip().isdecimal()
     if is_digits or (isinstance(value, float) and value.is_integer()):
         value = int(value)
@@ -142,7 +145,8 @@ class Call:
         redacted = self.tool.redacted
         is_secret = is_credential(name[-100:]) or bool(redacted and self.tool.names(redacted, name))
         name = storable(name)
-        self.arguments[name] = argument = Argument(value, self._depth, is_secret=is_secret)
+        limit = self.journal.settings.argument_limit
+        self.arguments[name] = argument = Argument(value, self._depth, limit, is_secret=is_secret)
         self._exact[name] = argument.revealed
         if argument.secrets:
             self.secrets += argument.secrets
@@ -176,6 +180,8 @@ class Call:
             if beyond := traits.of_reduced(argument.reduced, self._depth):
                 found[f"type {name}"] = beyond[0]
                 self.reduced_with_state += [name] * beyond[1]
+            if inner := traits.of_unspelled(argument.unspelled, self._depth):
+                found[f"inner {name}"] = inner
         thinner = self._thinner()
         lean = self._thinned(thinner) if self.has_optional_fields else ()
         found |= {f"default {label}": value for label, value in thinner.defaults.items()}
@@ -305,7 +311,8 @@ class Call:
             raise UsageError(
                 f"{self.tool.name} was not called: {name!r} holds {argument.opaque}, which has no "
                 "stable value, so a repeat of this call could not be recognised. Say what "
-                "identifies the call with key=, or leave the argument out with ignore=."
+                "identifies the call with key=, or leave the argument out with ignore=. A class "
+                "of plain data can be given a stable value with snapguard.register_type."
             )
         if argument.classes or argument.reduced:
             self._holds_objects = True
@@ -328,6 +335,7 @@ class Call:
             if name in self.arguments and name in earlier:
                 # 1.0 recorded `canonical` for an argument that holds a pydantic secret.
                 forms = {self.arguments[name].revealed, self.arguments[name].canonical}
+                forms.update(self.arguments[name].earlier_forms)
                 differs = earlier[name][1:] not in map(self.short_digest, forms)
             else:
                 differs = (mine.get(name) or earlier[name]).startswith(_CREDENTIAL)

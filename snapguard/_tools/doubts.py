@@ -114,6 +114,8 @@ def _about_trait(call: Call, name: str, was: bytes | None, is_strict: bool) -> I
         yield Doubt("it was made through another function of the same name", _NAME_THEM)
     elif kind == "bound":
         yield Doubt(f"it was made through a partial with another {label}", _NAME_THEM)
+    elif kind == "inner":
+        yield Doubt(f"{label!r} differs beyond what its base type or declared fields show")
     elif kind == "given":
         yield Doubt("other fields of a model were set")
     elif kind == "default":

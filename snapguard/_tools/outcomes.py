@@ -41,9 +41,10 @@ def keep_result(
         what = error if isinstance(error, Unstorable) else "something that cannot be read"
         if intent.keep_result:
             log.warning(
-                "The result of %s was not kept: it holds %s. A repeat will raise AlreadyDone.",
+                "The result of %s was not kept: it holds %s. A repeat will raise AlreadyDone.%s",
                 printable(tool),
                 what,
+                getattr(what, "advice", ""),
             )
         return Kept(r.Outcome(r.Value(lost=storable(f"it holds {what}")), hint), blobs)
     if not intent.keep_result:

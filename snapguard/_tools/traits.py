@@ -14,8 +14,10 @@ from contextlib import suppress
 from types import CodeType, MethodType
 from typing import Any
 
+from snapguard._values import libraries
 from snapguard._values.canonical import canonical
 from snapguard._values.encode import Encoder, Unstorable
+from snapguard._values.identify import Identifier
 from snapguard._values.scalars import odd_bytes
 from snapguard._values.show import storable
 
@@ -76,6 +78,7 @@ def cells(function: Any) -> dict[str, Any]:
 
 def _plain(value: Any) -> bytes | None:
     """The spelling of a value that could name an account or an address. A flag could not."""
+    value = libraries.plain(value)
     if isinstance(value, (str, int, os.PathLike)) and not isinstance(value, bool):
         with suppress(Unstorable):
             return canonical(Encoder(3).encode(value))
@@ -139,10 +142,17 @@ def of_reduced(values: Sequence[Any], depth: int) -> tuple[bytes, bool] | None:
         package = cls.__module__.partition(".")[0]
         if state or not (package in sys.stdlib_module_names or package == "numpy"):
             with suppress(Unstorable):
-                tree = Encoder(depth, lenient=True).encode([cls.__qualname__, value, state])
+                tree = Identifier(depth).encode([cls.__qualname__, value, state])
                 parts.append(canonical(tree))
                 has_state |= bool(state)
     return (b"".join(sorted(parts)), has_state) if parts else None
+
+
+def of_unspelled(values: Sequence[Any], depth: int) -> bytes | None:
+    """What tells values apart, but cannot be in their identity without changing an earlier one."""
+    with suppress(Unstorable):
+        return b"".join(sorted(canonical(Identifier(depth).encode(one)) for one in values)) or None
+    return None
 
 
 def _beyond_base(value: Any) -> Any:

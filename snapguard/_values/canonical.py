@@ -5,6 +5,7 @@ Digests of this form are stored, so it can never change.
 
 import datetime as dt
 import decimal
+import hashlib
 import math
 
 from snapguard._values import scalars
@@ -46,6 +47,8 @@ def _normal(tree: Tree) -> Tree:
             return [tree[0], tree[2]]
         case t.DECIMAL:
             return [tree[0], _trimmed(decimal.Decimal(tree[1]))]
+        case t.TIME | t.DATETIME if (fixed := scalars.at_fixed_offset(tree)) is not tree:
+            return _normal(fixed)
         case t.DATETIME if tree[-1] is not None:
             moment = scalars.READERS[t.DATETIME](*tree[1:])
             since = moment - dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
@@ -58,6 +61,14 @@ def _normal(tree: Tree) -> Tree:
         case t.OBJECT:
             extra = tree[4].get("extra") if "private" in tree[4] else None
             return [tree[0], tree[2], _normal(tree[3]), _normal(extra or None)]
+        case t.REGISTERED:
+            return [tree[0], tree[2], _normal(tree[3])]
+        case t.ALIKE:
+            return _normal(tree[2])
+        case t.LIBRARY:
+            return [tree[0], tree[1], _normal(tree[2]), _normal(tree[3])]
+        case t.BUFFER:
+            return [tree[0], tree[2] if len(tree) > 2 else hashlib.sha256(tree[1]).digest()]
     return tree
 
 

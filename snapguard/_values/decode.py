@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from snapguard._values import classes, scalars
+from snapguard._values import classes, libraries, registry, scalars
 from snapguard._values import tree as t
 from snapguard._values.tree import Tree
 
@@ -77,15 +77,43 @@ def _walk(tree: Tree, fallback: Fallback | None) -> Any:
         return scalars.READERS[tag](*tree[1:])
     if tag in _COLLECTIONS:
         return _COLLECTIONS[tag](_walk(tree[1:], fallback))
-    if tag not in (t.OBJECT, t.ENUM, t.URL):
+    if tag == t.DOCUMENT or (tag == t.BUFFER and len(tree) == 2):
+        return _walk(tree[1], fallback)
+    if tag not in (t.OBJECT, t.ENUM, t.URL, t.LIBRARY, t.ALIKE, t.REGISTERED):
         raise Unrestorable("it holds a value that was not kept")
-    module, name, content, *other = _walk(tree[1:], fallback)
+    parts, is_of_library = _walk(tree[1:], fallback), tag in (t.LIBRARY, t.ALIKE)
     try:
-        return _instance(tag, module, name, content, *other)
+        if is_of_library:
+            return _of_library(*parts)
+        return _registered(*parts) if tag == t.REGISTERED else _instance(tag, *parts)
     except Unrestorable:
         if fallback is None:
             raise
+        content = parts[1 if is_of_library else 2]
         return fallback(tree, content if tag == t.OBJECT else {"value": content})
+
+
+def _of_library(kind: str, *parts: Any) -> Any:
+    try:
+        if read := libraries.reader(kind):
+            return read(*parts)
+    except ImportError as error:
+        raise Unrestorable(f"it holds a {kind}, which needs {error.name or 'a library'}") from error
+    except Exception as error:
+        raise Unrestorable(f"rebuilding a {kind} raised {type(error).__name__}") from error
+    raise Unrestorable(f"it holds a {kind}, which this release of snapguard does not know")
+
+
+def _registered(module: str | None, name: str, data: Any) -> Any:
+    label = f"{module}.{name}" if module else name
+    if (registered := registry.named(module, name)) is None:
+        raise Unrestorable(
+            f"its type {label} is not registered; call snapguard.register_type for it first"
+        )
+    try:
+        return registered.load(data)
+    except Exception as error:
+        raise Unrestorable(f"the load of its type {label} raised {type(error).__name__}") from error
 
 
 def _instance(tag: int, module: str, name: str, content: Any, other: Any = None) -> Any:

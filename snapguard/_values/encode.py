@@ -7,9 +7,10 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from snapguard._values import classes, scalars
+from snapguard._values import classes, libraries, registry, scalars
 from snapguard._values import tree as t
 from snapguard._values.decode import Foreign, Unrestorable, decode
+from snapguard._values.parts import Buffer, Document, Inexact, Parts
 from snapguard._values.tree import TAGS, Tree
 
 _SEQUENCES: dict[type, int] = {tuple: t.TUPLE, set: t.SET, frozenset: t.FROZENSET}
@@ -34,6 +35,10 @@ _WORTH_SHARING = 256  # items
 class Unstorable(Exception):
     """The value cannot be kept exactly. The message completes "it holds ..."."""
 
+    def __init__(self, what: str, advice: str = "") -> None:
+        super().__init__(what)
+        self.advice = advice  # a sentence, with a space before it
+
 
 class TooBig(Unstorable):
     """The value is past the size or nesting limit."""
@@ -49,6 +54,8 @@ class Encoder:
     With `lenient`, it notes what it could not keep instead of raising. With `reveal`, a pydantic
     secret counts as what it wraps.
     """
+
+    identifies = False
 
     def __init__(
         self,
@@ -70,7 +77,7 @@ class Encoder:
         self._walked: dict[tuple[int, int], tuple[Any, Tree, int, int]] = {}
         self._reveal = reveal
         self._lenient = lenient
-        self._has_objects = False
+        self._has_objects = self._has_foreign = False
         self.classes: dict[tuple[str, str], type] = {}  # of the objects that identify the value
         self.reduced: list[Any] = []  # values that are spelled as their base type
 
@@ -86,13 +93,19 @@ class Encoder:
     def _prove(self, tree: Tree) -> None:
         """Classes can do anything, so trust only what has been seen to come back."""
         try:
-            decode(t.unpack(t.pack(tree)), Foreign)
+            decode(t.unpack(t.pack(tree)), self._stand_in)
         except Unrestorable as error:
             self._lose(f"a value that cannot be rebuilt ({error})")
 
-    def _lose(self, what: str) -> None:
+    def _stand_in(self, tree: Tree, fields: dict[str, Any]) -> Foreign:
+        """Only what was already foreign may fail to come back."""
+        if not self._has_foreign and t.tag_of(tree) >= t.LIBRARY:
+            raise Unrestorable(f"loading the {tree[1 + (t.tag_of(tree) == t.REGISTERED)]} failed")
+        return Foreign(tree, fields)
+
+    def _lose(self, what: str, advice: str = "") -> None:
         if not self._lenient:
-            raise Unstorable(what)
+            raise Unstorable(what, advice)
         self.inexact = self.inexact or what
 
     def _walk(self, value: Any, depth: int) -> Tree:
@@ -134,6 +147,11 @@ class Encoder:
         if self._bytes_left < 0:
             raise TooBig(f"data past the limit of {self._size:,} bytes")
 
+    def expect(self, items: int, size: int) -> None:
+        """Refuse a large value before it is copied."""
+        self._spend(items, size)
+        self._spend(-items, -size)
+
     def _descend(self, count: int, depth: int) -> int:
         if depth <= 0:
             raise TooDeep(f"more than {self._depth} levels of nesting, or a reference to itself")
@@ -170,20 +188,18 @@ class Encoder:
         if cls is str:
             return self._measured([TAGS[t.ODD_TEXT], scalars.odd_bytes(value)])
         if cls in scalars.WRITERS:
-            tag, parts = scalars.WRITERS[cls]
-            try:
-                return self._measured([TAGS[tag], *parts(value)])
-            except TypeError as error:
-                self._lose(str(error))
-                fixed = value.utcoffset()
-                zone = None if fixed is None else dt.timezone(fixed)
-                return [TAGS[tag], *parts(value.replace(tzinfo=zone))]
+            return self._scalar(value, cls)
         if cls in _MAPPINGS:
             return self._pairs(_MAPPINGS[cls], value, depth)
         if cls is collections.deque:
             return [TAGS[t.DEQUE], value.maxlen, *self._items(value, depth)]
         if cls is Foreign:
+            self._has_foreign = True
             return self._measured(value.tree)
+        if cls is Buffer:
+            return self._buffer(value)
+        if cls is Document:
+            return [TAGS[t.DOCUMENT], self._walk(value.text, depth)]
         if issubclass(cls, enum.Enum):
             member = [TAGS[t.ENUM], *self._name(cls), *self._items([value._value_], depth)]
             return [*member, True] if issubclass(cls, (str, int)) else member
@@ -191,7 +207,38 @@ class Encoder:
             return self._measured([TAGS[t.URL], *self._name(cls), str(value)])
         if (names := classes.field_names(cls)) is not None:
             return self._object(value, names, depth)
+        return self._other(value, cls, depth)
+
+    def _scalar(self, value: Any, cls: type) -> Tree:
+        tag, parts = scalars.WRITERS[cls]
+        try:
+            return self._measured([TAGS[tag], *parts(value)])
+        except TypeError as error:
+            self._lose(str(error))
+            fixed = value.utcoffset()
+            zone = None if fixed is None else dt.timezone(fixed)
+            return [TAGS[tag], *parts(value.replace(tzinfo=zone))]
+
+    def _other(self, value: Any, cls: type, depth: int) -> Tree:
+        try:
+            if registered := registry.of_class(cls):
+                self._has_objects = True
+                (data,) = self._items([registered.checked_dump(value)], depth)
+                return [TAGS[t.REGISTERED], registered.module, registered.name, data]
+            if write := libraries.writer(cls):
+                return self._parts(write(value, self), depth)
+        except Inexact as error:
+            return self._unknown(value, cls, depth, str(error))
         return self._unknown(value, cls, depth)
+
+    def _parts(self, parts: Parts, depth: int) -> Tree:
+        self._has_objects |= parts.kind.startswith(("pandas.", "stripe."))
+        tag = TAGS[t.ALIKE if parts.is_alike else t.LIBRARY]
+        return [tag, *self._items(parts[:4], depth)]
+
+    def _buffer(self, buffer: Buffer) -> Tree:
+        self._spend(0, buffer.size)
+        return [TAGS[t.BUFFER], b"".join(buffer.chunks)]
 
     def _name(self, cls: type) -> tuple[str, str]:
         self._has_objects = True
@@ -207,17 +254,21 @@ class Encoder:
         except (AttributeError, KeyError, TypeError):
             return self._unknown(value, type(value), depth)
         declared = self._walk(fields, depth)
+        rest = self._state(value, other, depth)
+        self.classes[name := self._name(type(value))] = type(value)
+        return [TAGS[t.OBJECT], *name, declared, rest]
+
+    def _state(self, value: Any, other: classes.State, depth: int) -> Tree:
         # Only declared fields identify an object, so a cached client among the rest is no obstacle.
         opaque, reduced = self.opaque, len(self.reduced)
         rest = self._walk(other, depth + 1)
         self.opaque = opaque
         del self.reduced[reduced:]
-        self.classes[name := self._name(type(value))] = type(value)
-        return [TAGS[t.OBJECT], *name, declared, rest]
+        return rest
 
-    def _unknown(self, value: Any, cls: type, depth: int) -> Tree:
-        what = f"a value of type {cls.__qualname__}"
-        self._lose(what)
+    def _unknown(self, value: Any, cls: type, depth: int, why: str | None = None) -> Tree:
+        what = why or f"a value of type {cls.__qualname__}"
+        self._lose(what, "" if why else _advice(cls))
         if issubclass(cls, (*_BASES, Mapping)):
             self.reduced.append(value)
         for base, convert in _BASES.items():
@@ -234,6 +285,30 @@ class Encoder:
                 return tree
         self.opaque = self.opaque or what
         return [TAGS[t.OPAQUE], cls.__qualname__]
+
+
+def _advice(cls: type) -> str:
+    if any(hasattr(cls, name) for name in ("read", "__next__", "__anext__")):
+        return " Read it, and keep the data instead."
+    can_register = not (is_kept(cls) or classes.is_secret(cls))
+    return " To keep that type, call snapguard.register_type." if can_register else ""
+
+
+def is_reducible(cls: type) -> bool:
+    """Whether its instances identify a call as a plainer value does."""
+    return cls is range or issubclass(cls, (*_BASES, Mapping))
+
+
+def is_kept(cls: type) -> bool:
+    """Whether instances of exactly this class are kept without being registered."""
+    cls = scalars.real_class(cls)
+    return (
+        cls in {*_FLAT, *_BASES, *_MAPPINGS, *scalars.WRITERS, dict, collections.deque}
+        or issubclass(cls, enum.Enum)
+        or classes.is_url(cls)
+        or classes.field_names(cls) is not None
+        or libraries.writer(cls) is not None
+    )
 
 
 def _is_unicode(text: str) -> bool:

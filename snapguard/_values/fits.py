@@ -8,6 +8,7 @@ import typing
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from snapguard._values import libraries
 from snapguard._values.decode import Foreign
 from snapguard._values.scalars import real_class
 
@@ -31,15 +32,20 @@ def fits(value: Any, annotation: Any) -> bool:
     if origin is typing.Union or origin is types.UnionType:
         return any(fits(value, part) for part in parts)
     if origin is typing.Literal:
-        return value in parts
+        try:
+            return value in parts
+        except (TypeError, ValueError):  # an array compares item by item
+            return False
     if origin is typing.Annotated:
         return fits(value, parts[0])
     cls = dict if typing.is_typeddict(annotation) else origin or annotation
     if not isinstance(cls, type) or getattr(cls, "_is_protocol", False):
         return True
     if not isinstance(value, _ALIKE.get(cls) or real_class(cls)):
-        return False
-    return not parts or _contents_fit(value, cls, parts)
+        return (plain := libraries.plain(value)) is not value and fits(plain, annotation)
+    # The parameters of an array or a registered class need not be the types of its items.
+    is_container = cls.__module__.partition(".")[0] in ("builtins", "collections")
+    return not (parts and is_container) or _contents_fit(value, cls, parts)
 
 
 def _contents_fit(value: Any, cls: type, parts: tuple[Any, ...]) -> bool:

@@ -16,6 +16,7 @@ from snapguard._values import classes
 from snapguard._values import tree as t
 from snapguard._values.canonical import canonical
 from snapguard._values.encode import Encoder, Unstorable
+from snapguard._values.identify import Identifier
 
 Shapes = Mapping[str, frozenset[str]]  # the fields that each class had, by its name
 _MADE = b"made by a factory"
@@ -56,7 +57,9 @@ class Thinner:
         is_given = is_model and name in tree[4]["set"]
         is_unset = is_model and not is_given
         # A container or a model may have been filled in since it was made.
-        is_scalar = type(value) not in (list, dict) or t.COUNTER < tag != t.OBJECT
+        is_scalar = type(value) not in (list, dict) or (
+            t.LIBRARY > tag > t.COUNTER and tag != t.OBJECT
+        )
         if default is not _MADE:
             # A model may have converted its default.
             if canonical(value) != default and not (is_unset and is_scalar):
@@ -86,7 +89,7 @@ def defaults_of(cls: type | None) -> dict[str, bytes]:
             found[name] = next((empty for kind, empty in _EMPTY.items() if kind is factory), _MADE)
         elif type(default).__name__ not in _NO_DEFAULT:
             with suppress(Unstorable):
-                found[name] = canonical(Encoder(50, lenient=True).encode(default))
+                found[name] = canonical(Identifier(50).encode(default))
     return found
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 
-from snapguard._values import scalars
+from snapguard._values import documents, scalars
 from snapguard._values import tree as t
 from snapguard._values.credentials import REDACTED as REDACTED
 from snapguard._values.credentials import Span, blanked, url_passwords, without_credentials
@@ -18,6 +18,7 @@ _LISTED = (
 )
 # In escaped JSON, the rule for assignments takes the backslash for the whole value.
 _AFTER_BACKSLASH = r'\[redacted\]"([^"\n]+?)(?:\\+"|…\Z)'
+_WITHOUT_TEXT = (t.UUID, t.BIG_INT, t.DECIMAL, t.OPAQUE, t.BUFFER)
 
 
 def redact_text(text: str, secrets: Collection[str] = (), found: list[str] | None = None) -> str:
@@ -40,6 +41,8 @@ def _printed(text: str) -> Iterator[Span]:
 
 def holds_secret(tree: Tree) -> bool:
     """`auth=True` and `token=None` are switches, not credentials."""
+    if t.tag_of(tree) == t.ALIKE:
+        return holds_secret(tree[2])
     return type(tree) is not bool and tree is not None and tree != ""
 
 
@@ -80,8 +83,11 @@ def _redacted(tree: Tree, known: Secrets | None, found: Secrets | None) -> Tree:
                 shown = base + "'" * primes[base]
             redacted[shown] = _named(key, value, known, found)
         return redacted
-    if cls is not list or t.tag_of(tree) in (t.UUID, t.BIG_INT, t.DECIMAL, t.OPAQUE):
+    if cls is not list or (tag := t.tag_of(tree)) in _WITHOUT_TEXT:
         return tree
+    if tag == t.DOCUMENT and (data := documents.parsed(tree)) is not None:
+        safe = _redacted(data, known, found)
+        return tree if safe == data else documents.holding(tree, safe)
     items: list[Tree] = []
     previous: Tree = None
     for item in tree:
@@ -140,7 +146,9 @@ def _leaves(tree: Tree) -> Iterator[str]:
             value = scalars.READERS[tag](*tree[1:])
             if tag != t.BIG_INT or value.bit_length() < 2000:  # `str` refuses a longer one
                 yield str(value)
-        elif tag in (t.OBJECT, t.ENUM, t.URL):
+        elif tag in (t.LIBRARY, t.ALIKE):
+            pending.append(tree[2])
+        elif tag in (t.OBJECT, t.ENUM, t.URL, t.REGISTERED):
             pending.append(tree[3])
             if tag == t.OBJECT:  # a model's "set" is the names of its fields
                 pending += (part for name, part in tree[4].items() if name != "set")
@@ -148,7 +156,7 @@ def _leaves(tree: Tree) -> Iterator[str]:
             pending += tree.values()
         elif tag in (t.PAIRS, t.ORDERED, t.COUNTER):
             pending += (value for _, value in tree[1:])
-        elif cls is list and tag != t.OPAQUE:
+        elif cls is list and tag not in (t.OPAQUE, t.BUFFER):
             pending += tree
         elif cls is bytes:
             yield from {tree.decode("latin-1"), tree.decode("utf-8", "replace")}

@@ -16,8 +16,8 @@ def real_class(cls: type) -> type:
     return cls.__base__ if cls.__module__ == "freezegun.api" and cls.__base__ else cls
 
 
-def _zone_parts(zone: dt.tzinfo | None) -> Any:
-    cls = type(zone)
+def _zone_parts(value: dt.time | dt.datetime) -> Any:
+    cls = type(zone := value.tzinfo)
     if zone is None:
         return None
     if cls is dt.timezone:
@@ -29,6 +29,12 @@ def _zone_parts(zone: dt.tzinfo | None) -> Any:
         return ["named", getattr(zone, "key", None)]
     if cls.__name__ == "TzInfo" and cls.__module__.startswith("pydantic_core"):
         return ["pydantic", (zone.utcoffset(None) or dt.timedelta()) // dt.timedelta(seconds=1)]
+    if cls.__module__.startswith("dateutil."):
+        from snapguard._values.libraries import dateutil
+
+        if parts := dateutil.zone_parts(zone):
+            ahead = value.utcoffset()
+            return ["dateutil", None if ahead is None else ahead // dt.timedelta.resolution, *parts]
     raise TypeError(f"a time zone of type {cls.__qualname__}")
 
 
@@ -51,16 +57,33 @@ def _zone(parts: Any) -> dt.tzinfo | None:
 
 
 def _clock(value: dt.time | dt.datetime) -> list[Any]:
-    zone = _zone_parts(value.tzinfo)
+    zone = _zone_parts(value)
     return [value.hour, value.minute, value.second, value.microsecond, value.fold, zone]
 
 
-def _time(hour: int, minute: int, second: int, micro: int, fold: int, zone: Any) -> dt.time:
-    return dt.time(hour, minute, second, micro, _zone(zone), fold=fold)
+def _in_zone(naive: Any, zone: Any) -> Any:
+    if zone and zone[0] == "dateutil":
+        from snapguard._values.libraries import dateutil
+
+        offset = None if zone[1] is None else dt.timedelta(microseconds=zone[1])
+        return dateutil.with_zone(naive, offset, *zone[2:])
+    return naive if zone is None else naive.replace(tzinfo=_zone(zone))
 
 
-def _datetime(day: int, *clock: Any) -> dt.datetime:
-    return dt.datetime.combine(dt.date.fromordinal(day), _time(*clock))
+def _time(hour: int, minute: int, second: int, micro: int, fold: int, zone: Any) -> Any:
+    return _in_zone(dt.time(hour, minute, second, micro, fold=fold), zone)
+
+
+def _datetime(day: int, *clock: Any) -> Any:
+    naive = dt.datetime.combine(dt.date.fromordinal(day), _time(*[*clock[:-1], None]))
+    return _in_zone(naive, clock[-1])
+
+
+def at_fixed_offset(tree: t.Tree) -> t.Tree:
+    """A scalar that can be read without dateutil. The same object if it already can."""
+    if t.tag_of(tree) in (t.TIME, t.DATETIME) and tree[-1] and tree[-1][0] == "dateutil":
+        return [*tree[:-1], None if tree[-1][1] is None else ["fixed", tree[-1][1]]]
+    return tree
 
 
 def odd_bytes(text: str) -> bytes:

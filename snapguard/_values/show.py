@@ -6,7 +6,7 @@ import re
 import shlex
 from typing import Any
 
-from snapguard._values import scalars
+from snapguard._values import scalars, summaries
 from snapguard._values import tree as t
 from snapguard._values.encode import Encoder, Unstorable
 from snapguard._values.redact import redact_text, redact_tree
@@ -91,12 +91,14 @@ def _plain(tree: Tree) -> Any:
             pairs = _plain(tree[1:])
             named = {key if type(key) is str else json.dumps(key): value for key, value in pairs}
             return named if len(named) == len(pairs) else pairs
-        case t.ENUM | t.OBJECT | t.URL:
+        case t.ENUM | t.OBJECT | t.URL | t.REGISTERED:
             return _plain(tree[3])
+        case t.LIBRARY | t.ALIKE | t.DOCUMENT:
+            return summaries.summary(tree, _plain)
         case t.OPAQUE:
             return f"<{tree[1]}>"
     try:
-        value = scalars.READERS[tag](*tree[1:])
+        value = scalars.READERS[tag](*scalars.at_fixed_offset(tree)[1:])
     except (ValueError, LookupError, TypeError, ArithmeticError):
         return "<unreadable>"
     if tag == t.BIG_INT:

@@ -21,8 +21,13 @@ ENUM = 19  # module, class, value; then true if the member equals its value
 OBJECT = 20  # module, class, declared fields, other state
 URL = 21  # module, class, text
 OPAQUE = 22  # the name of a type that has no stable value
+LIBRARY = 23  # kind, content, form, notes: see `Parts`
+ALIKE = 24  # the same, for a value that counts as its content
+REGISTERED = 25  # module or None, name, what its `dump` gave
+BUFFER = 26  # packed numbers; or only their start, and then the SHA-256 of them all
+DOCUMENT = 27  # bytes or text that may be JSON
 
-TAGS = {code: Ext(code, b"") for code in range(1, 23)}
+TAGS = {code: Ext(code, b"") for code in range(1, 28)}
 
 pack = msgspec.msgpack.Encoder().encode
 unpack = msgspec.msgpack.Decoder().decode

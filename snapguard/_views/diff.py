@@ -21,6 +21,7 @@ from snapguard._values.redact import redact_text, redact_tree
 from snapguard._values.show import shown
 
 _MOST_COMPARISONS = 250_000  # longer lists are compared position by position
+_LIKE_DICTS = ("collections.defaultdict", "types.SimpleNamespace", "stripe.StripeObject")
 
 
 class Side(Struct, frozen=True, kw_only=True):
@@ -122,6 +123,12 @@ def _parts(node: _Node) -> tuple[object, _Named | list[_Node] | None]:
         case t.OBJECT if type(tree[3]) is dict:
             # The module is left out: a script's classes move to another one when it is imported.
             return (tag, tree[2], canonical(node.stored[4])), _by_name(node.at(3), ".{}")
+        case t.REGISTERED:
+            sort, parts = _parts(node.at(3))
+            return (tag, tree[2], sort), parts
+        case t.ALIKE | t.LIBRARY if tree[1] in _LIKE_DICTS:
+            sort, parts = _parts(node.at(2))
+            return (tree[1], t.pack(node.stored[3:]), sort), parts
     return None, None
 
 
@@ -144,6 +151,8 @@ def _compare(path: str, before: _Node | None, after: _Node | None) -> Iterator[C
         if json.dumps(was) == json.dumps(now):
             is_hidden = t.pack(before.redacted) == t.pack(after.redacted)
             note = "a redacted value changed" if is_hidden else "its type or inner state changed"
+            if not is_hidden and t.tag_of(before.stored) == t.tag_of(after.stored) == t.LIBRARY:
+                note = "a part that is not shown changed"
         yield Change(path=path, kind="changed", before=was, after=now, note=note)
 
 
