@@ -15,10 +15,11 @@ from snapguard._model.rules import settling as rules
 from snapguard._model.step import NO_RESULT, Applied, Missing, NotApplied
 from snapguard._model.step_state import StepState
 from snapguard._os import signals
-from snapguard._tools import callers, hints
+from snapguard._tools import callers
 from snapguard._tools.options import Options
 from snapguard._tools.outcomes import Kept, keep_error, keep_result
 from snapguard._tools.tool import Tool, only_tool
+from snapguard._values import hints
 
 log = logging.getLogger("snapguard")
 _NOTHING_KEPT = Missing("The step was settled without a result.")
@@ -83,7 +84,7 @@ async def ask(
     options = tool.options if tool else Options()
     secrets = secrets or journal.secrets
     questions: list[Literal["verify", "reconcile"]] = ["verify", "reconcile"]
-    for by in questions[not step.progress.unverified :]:
+    for by in questions[not step.state.unverified :]:
         answer, failure = await answer_of(options, by, step, driver)
         if failure is not None:
             summary = keep_error(failure, secrets)[0]
@@ -104,7 +105,7 @@ async def ask(
 
     def build(draft: Draft) -> bool:
         now, applied = draft.state.step(step.number), kept is not None
-        if not rules.takes_evidence(step.progress, now, applied=applied, is_at_work=is_at_work):
+        if not rules.takes_evidence(step.state, now, applied=applied, is_at_work=is_at_work):
             return False
         draft.add(r.Settled(step.number, applied, by), kept and kept.outcome, kept and kept.blobs)
         return applied
