@@ -77,7 +77,7 @@ class Argument:
         if encoder.is_new:
             self.earlier_forms = [
                 canonical(_encoder(depth, too_deep, reveal=reveal, as_before=True).encode(value))
-                for reveal in {False, bool(encoder.wrapped)}
+                for reveal in (False, True)[: 1 + bool(encoder.wrapped)]
             ]
         if encoder.wrapped:
             encoder = _encoder(depth, too_deep, reveal=True)
@@ -110,10 +110,8 @@ class Argument:
             # Room for a credential that starts inside the preview, with every character escaped.
             width = 64 * _PREVIEW + 12 * max(map(len, echoes.shown), default=0)
             start = redact_tree(_start_of(safe, [_PREVIEW], width), echoes.shown)
-            preview, digest = (
-                one_line(shown(start), _PREVIEW),
-                journal.sealer.digest(self.canonical),
-            )
+            preview = one_line(shown(start), _PREVIEW)
+            digest = journal.sealer.digest(self.canonical)
             if self._is_too_large:  # its size is not known
                 return Value(t.pack(preview), lost=self.lost, digest=digest)
             return Value(

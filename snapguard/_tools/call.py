@@ -325,6 +325,11 @@ class Call:
         many = list(value) if isinstance(value, (list, tuple, set, frozenset)) else [value]
         return [os.fspath(v) if isinstance(v, os.PathLike) else v for v in many if v is not None]
 
+    def earlier_digest(self) -> bytes:
+        """`digest` as it was when some of the arguments' types had no stable value."""
+        forms = {k: v.earlier_forms[-1] for k, v in self.arguments.items() if v.earlier_forms}
+        return self._digest(self._exact | forms)[:SHORT_DIGEST] if forms else self.digest
+
     def token_digest(self, token: str) -> bytes:
         return self.journal.sealer.digest(odd_bytes(token))
 

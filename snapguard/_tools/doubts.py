@@ -48,7 +48,8 @@ def about(
 
 def arguments_differ(step: StepState, call: Call) -> bool:
     """A fixture blanks the digest of a call that had credentials."""
-    return step.began.arguments not in (b"", call.digest)
+    recorded = step.began.arguments
+    return recorded not in (b"", call.digest) and recorded != call.earlier_digest()
 
 
 def _doubts(

@@ -23,6 +23,7 @@ _MADE = b"made by a factory"
 _EMPTY = {
     kind: canonical(Encoder(2).encode(kind())) for kind in (list, tuple, dict, set, frozenset)
 }
+_SCALAR_TAGS = set(range(t.BIG_INT, t.LIBRARY)) - {t.OBJECT}
 _NO_DEFAULT = ("_MISSING_TYPE", "NoDefaultType", "PydanticUndefinedType", "_Nothing")
 
 
@@ -57,9 +58,7 @@ class Thinner:
         is_given = is_model and name in tree[4]["set"]
         is_unset = is_model and not is_given
         # A container or a model may have been filled in since it was made.
-        is_scalar = type(value) not in (list, dict) or (
-            t.LIBRARY > tag > t.COUNTER and tag != t.OBJECT
-        )
+        is_scalar = type(value) not in (list, dict) or tag in _SCALAR_TAGS
         if default is not _MADE:
             # A model may have converted its default.
             if canonical(value) != default and not (is_unset and is_scalar):

@@ -47,9 +47,7 @@ def register_type(
             raise UsageError(f"The {word} of register_type must be a plain function.")
     is_text = type(name) is str and name.isprintable() and 0 < len(name) <= _LONGEST_NAME
     if name is not None and not is_text:
-        raise UsageError(
-            f"The name of a type is printable text of 1 to {_LONGEST_NAME} characters."
-        )
+        raise UsageError(f"A type's name is printable text of 1 to {_LONGEST_NAME} characters.")
     if is_kept(cls):
         raise UsageError(f"snapguard already keeps {cls.__qualname__}, so it cannot be registered.")
     if classes.is_secret(cls):

@@ -1,6 +1,5 @@
 """The classes that a program has taught the codec."""
 
-import copy
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -35,17 +34,18 @@ class Registered(NamedTuple):
 
 
 def _detached(data: Any) -> Any:
-    """A copy if possible: `dump` may give the value's own state, and `load` may change it."""
-    try:
-        return copy.deepcopy(data)
-    except Exception:
-        return data
+    """`dump` may give the value's own state, and `load` may change what it is given."""
+    if type(data) is dict:
+        return {key: _detached(item) for key, item in data.items()}
+    if type(data) in (list, tuple, set):
+        return type(data)(map(_detached, data))
+    return data
 
 
 def _differ(one: Any, other: Any) -> bool:
     """Only a plain no counts: a class may have no equality, or compare item by item."""
     try:
-        return type(one).__eq__ is not object.__eq__ and (one == other) is False
+        return one.__eq__(other) is False
     except Exception:
         return False
 

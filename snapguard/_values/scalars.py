@@ -75,8 +75,9 @@ def _time(hour: int, minute: int, second: int, micro: int, fold: int, zone: Any)
 
 
 def _datetime(day: int, *clock: Any) -> Any:
-    naive = dt.datetime.combine(dt.date.fromordinal(day), _time(*[*clock[:-1], None]))
-    return _in_zone(naive, clock[-1])
+    hour, minute, second, micro, fold, zone = clock
+    time = dt.time(hour, minute, second, micro, fold=fold)
+    return _in_zone(dt.datetime.combine(dt.date.fromordinal(day), time), zone)
 
 
 def at_fixed_offset(tree: t.Tree) -> t.Tree:

@@ -52,7 +52,7 @@ def _value(tree: Tree, plain: Plain) -> Any:
         case "Timestamp" | "Timedelta" if form:
             return f"{plain(content)} and {form} ns"
         case "Interval":
-            return _interval(*plain(content), form)
+            return _interval(plain(content[0]), plain(content[1]), form)
         case "item":
             return _items(content, plain)[0]
         case "DataFrame" | "Series" as name:
@@ -110,7 +110,7 @@ def _length(tree: Tree) -> int:
         case "RangeIndex":
             return len(range(*form["range"]))
         case "texts":
-            return len(content) if type(content) is list else int(content["count"])
+            return len(content["items"]) if "items" in content else int(content["count"])
         case "Index":
             return _length(content[0][1])
         case "MultiIndex" | "intervals":
@@ -133,7 +133,7 @@ def _items(tree: Tree, plain: Plain, most: int = _MOST_ITEMS) -> list[Any]:
         case "ndarray" if t.tag_of(content) == t.BUFFER:
             return list(map(plain, _unpacked(content[1], form["sort"][1:], most)))
         case "ndarray" | "texts":
-            return list(map(plain, content[:most])) if type(content) is list else []
+            return list(map(plain, content.get("items", ())[:most]))
         case "RangeIndex":
             return list(range(*form["range"])[:most])
         case "Index":
@@ -145,10 +145,8 @@ def _items(tree: Tree, plain: Plain, most: int = _MOST_ITEMS) -> list[Any]:
         case "Categorical":
             return _coded(content, form["codes"], plain, most)
         case "masked":
-            pairs = zip(
-                *(_items(part, plain, most) for part in (content, form["mask"])), strict=True
-            )
-            return [None if is_missing else item for item, is_missing in pairs]
+            items, mask = (_items(part, plain, most) for part in (content, form["mask"]))
+            return [None if gone else item for item, gone in zip(items, mask, strict=True)]
         case "instants":
             return [at if at == "<NaT>" else f"{at}+00:00" for at in _items(content, plain, most)]
         case "periods":

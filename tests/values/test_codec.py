@@ -22,6 +22,7 @@ from snapguard._values import tree
 from snapguard._values.canonical import canonical
 from snapguard._values.decode import Unrestorable, load
 from snapguard._values.encode import Encoder, TooBig, Unstorable, dump
+from snapguard._values.identify import Identifier
 
 
 class Colour(enum.Enum):
@@ -89,7 +90,7 @@ def round_trip(value):
 
 
 def identity(value):
-    return canonical(Encoder(100, lenient=True).encode(value))
+    return canonical(Identifier(100).encode(value))
 
 
 def assert_exact(got, wanted):
@@ -232,7 +233,7 @@ class DictWithFields(dict):
     [
         object(),
         Text("a"),
-        collections.defaultdict(list),
+        collections.defaultdict(lambda: 1),
         DictWithFields(1),
         collections.namedtuple("Pair", "left right", module=__name__)(1, 2),
         Data(iter([])),

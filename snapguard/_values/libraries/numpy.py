@@ -61,7 +61,7 @@ def _chunks(array: Any, identifies: bool) -> Iterator[bytes]:
 
 
 def cells(array: Any, walk: Walk) -> Any:
-    """The items of an array of texts or objects, in one list."""
+    """The items of an array of texts or objects."""
     if walk.identifies and array.size > _MOST_SPELLED:
         walk.expect(0, array.size)
         items = array.ravel().tolist()
@@ -69,7 +69,7 @@ def cells(array: Any, walk: Walk) -> Any:
             with suppress(UnicodeEncodeError):
                 return {"count": len(items), "sha256": hashlib.sha256(t.pack(items)).hexdigest()}
     walk.expect(array.size, array.size)
-    return array.ravel().tolist()
+    return {"items": array.ravel().tolist()}  # a bare list of two could pass for a name and a value
 
 
 def objects(items: list[Any]) -> Any:
@@ -88,7 +88,8 @@ def _array(value: Any, walk: Walk) -> Parts:
         content, sort = cells(value, walk), "items"
     elif dtype.char in _LONG:
         walk.expect(value.size, value.size)
-        content, sort = [[_digits(n.real), _digits(n.imag)] for n in value.flat], dtype.char
+        content = {"items": [[_digits(n.real), _digits(n.imag)] for n in value.flat]}
+        sort = dtype.char
     else:
         content = Buffer(value.nbytes, _chunks(value, walk.identifies))
         sort = dtype.newbyteorder("<").str
@@ -105,6 +106,7 @@ def _digits(number: Any) -> str:
 
 def _load_array(content: Any, form: dict[str, Any], notes: dict[str, Any]) -> Any:
     dtype, shape, sort = _dtype(notes["dtype"]), form["shape"], form["sort"]
+    content = content["items"] if type(content) is dict else content
     if sort == "fields":
         value = np.zeros(shape, dtype)
         for name, (_, field) in zip(dtype.names, content, strict=True):

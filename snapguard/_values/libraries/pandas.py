@@ -23,7 +23,6 @@ def _label(label: Any) -> str:
 
 
 def _index(value: Any, walk: Walk) -> Parts:
-    walk.expect(0, 0)
     steps = _steps(value) if walk.identifies else None
     if type(value) is pd.RangeIndex and steps is None:
         steps = [value.start, value.stop, value.step]
@@ -71,8 +70,8 @@ def _multi_index(value: Any, walk: Walk) -> Parts:
 
 def _load_multi_index(levels: list[Any], codes: list[Any], notes: None) -> Any:
     names = [level.name for level in levels]
-    distinct, codes = zip(*map(pandas_arrays.distinct, levels, codes), strict=True)  # type: ignore[assignment]
-    return pd.MultiIndex(distinct, codes, names=names)
+    pairs = map(pandas_arrays.distinct, levels, codes)
+    return pd.MultiIndex(*zip(*pairs, strict=True), names=names)
 
 
 def _notes(value: Any) -> Any:

@@ -48,9 +48,9 @@ def distinct(labels: Any, codes: Any) -> tuple[Any, Any]:
     return labels, np.where(codes < 0, -1, moved[codes])
 
 
-def _load_texts(items: list[Any], form: None, notes: dict[str, Any]) -> Any:
+def _load_texts(content: dict[str, Any], form: None, notes: dict[str, Any]) -> Any:
     options = {"na_value": np.nan} if notes["nan"] else {}
-    return pd.array(objects(items), pd.StringDtype(notes["storage"], **options))
+    return pd.array(objects(content["items"]), pd.StringDtype(notes["storage"], **options))
 
 
 def _load_categorical(categories: Any, form: dict[str, Any], notes: None) -> Any:
