@@ -131,11 +131,12 @@ def test_credentials_are_hidden_and_a_fixture_replays(provider):
 
     with snapguard.run("r") as run:
         real = program(run)
-        run.memory.cursors["all"] = real
+        run.memory.cursors.update(zip("abcdefghijklmnopq", real, strict=False))
         briefing = run.briefing(max_chars=100_000)
         assert run.step(1).result[3].equals(real[3])
     snapguard.connect().export_run("r", "fixture.json", fixture=True)
-    views = [cli("show", "r", "--json").stdout, cli("diff", "r", 0, "--json").stdout]
+    views = [cli("show", "r", *step, "--json").stdout for step in ((), [1])]
+    views.append(cli("diff", "r", 1, 2, "--json").stdout)
     for text in (briefing, Path("fixture.json").read_text(), *views):
         assert "[redacted]" in text
         assert [one for one in (PASSWORD, PASSWORD[::-1], TOKEN, COOKIE) if one in text] == []
@@ -155,7 +156,7 @@ def test_showing_a_run_imports_none_of_the_libraries(provider):
         note(run.memory.cursors["all"])
     source = f"""
         from snapguard._cli import main
-        for command in ("show r --json", "show r", "diff r 0", "export r f.json --fixture"):
+        for command in ("show r 1 --json", "show r", "diff r 0 1", "export r f.json --fixture"):
             sys.argv[1:] = command.split()
             try:
                 main()

@@ -196,7 +196,7 @@ def test_a_process_without_the_type_says_so_and_loses_nothing():
     with pytest.raises(snapguard.NotKept, match="register_type"):
         _ = snapguard.inspect("r").step(1).result
     foreign = snapguard.inspect("r").memory.cursors
-    assert foreign == {"total": [{"value": 7}]} and "1250" in cli("show", "r").stdout
+    assert foreign == {"total": [{"value": 7}]} and "1250" in cli("show", "r", 1).stdout
     again = stored(foreign)
     registry._by_name.update(saved)
     assert load(again) == {"total": [Money(7)]}
