@@ -3,10 +3,11 @@
 import dataclasses
 import enum
 import inspect
+import re
 import sys
 import weakref
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -95,7 +96,20 @@ def loaded(module: str, name: str) -> type | None:
         found = getattr(found, "__dict__", {}).get(part)
     if isinstance(found, type):
         return found
-    return _seen.get((module, name)) or _search(module, name)
+    return _seen.get((module, name)) or _search(module, name) or _generic(module, name)
+
+
+def _generic(module: str, name: str) -> type | None:
+    """A model such as `Parsed[~T]`, which OpenAI's client makes only once a reply has come."""
+    match = re.fullmatch(r"([\w.]+)\[~(\w+)\]", name)
+    origin: Any = match and loaded(module, match[1])
+    if not (match and origin and is_pydantic(origin)):
+        return None
+    try:
+        _seen[module, name] = found = origin[TypeVar(match[2])]
+    except TypeError:
+        return None
+    return cast(type, found)
 
 
 def _search(module: str, name: str) -> type | None:

@@ -77,7 +77,8 @@ def _document(tree: Tree, plain: Plain) -> Any:
 
 
 def _table(name: str, content: Tree, form: Tree, plain: Plain) -> dict[str, Any]:
-    rows, columns = _length(content["index"]), content["columns"]
+    columns = content["columns"]
+    rows = max(map(_length, [content["index"], *(values for _, values in columns[:_MOST_COLUMNS])]))
     labels = _items(form["labels"], plain, _MOST_COLUMNS) if "labels" in form else ["values"]
     size = f"{rows:,} rows" + (f", {len(columns):,} columns" if "labels" in form else "")
     shown: dict[str, Any] = {name: size}
@@ -96,6 +97,8 @@ def _table(name: str, content: Tree, form: Tree, plain: Plain) -> dict[str, Any]
 def _start(tree: Tree, plain: Plain) -> Any:
     if t.tag_of(tree) != t.LIBRARY:
         return plain(tree)
+    if tree[1] == "pandas.Index":  # which may be redacted whole
+        return _start(tree[2][0][1], plain)
     items = _items(tree, plain)
     return items + ["…"] * (_length(tree) > len(items))
 

@@ -132,8 +132,8 @@ def test_credentials_are_hidden_and_a_fixture_replays(provider):
     with snapguard.run("r") as run:
         real = program(run)
         run.memory.cursors.update(zip("abcdefghijklmnopq", real, strict=False))
-        briefing = run.briefing(max_chars=100_000)
         assert run.step(1).result[3].equals(real[3])
+    briefing = snapguard.inspect("r").briefing(max_chars=100_000)
     snapguard.connect().export_run("r", "fixture.json", fixture=True)
     views = [cli("show", "r", *step, "--json").stdout for step in ((), [1])]
     views.append(cli("diff", "r", 1, 2, "--json").stdout)

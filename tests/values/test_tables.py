@@ -72,7 +72,7 @@ SCALARS = [
     pd.Timestamp("2026-01-01", tz=tz.tzutc()).as_unit("s"),
     pd.Timestamp("1500-01-01"),
     *(pd.Timestamp.min, pd.Timestamp.max, pd.Timedelta.min, pd.Timedelta.max),
-    *(pd.Timedelta(-1), pd.Timedelta(days=2), pd.Timedelta(10**12, "s")),
+    *(pd.Timedelta(-1), pd.Timedelta(days=2), pd.Timedelta(np.timedelta64(10**12, "s"))),
 ]
 DAYS = pd.date_range("2026-03-28", periods=3, tz="Europe/Paris", name="day")
 TABLES = {

@@ -4,6 +4,7 @@ import datetime as dt
 import importlib
 from typing import Any
 
+from snapguard._values.libraries.numpy import np
 from snapguard._values.parts import Inexact, Parts, Reader, Walk, Writer
 
 pd: Any = importlib.import_module("pandas")
@@ -58,7 +59,7 @@ def _timedelta(value: Any, walk: Walk) -> Parts:
 def _load_timedelta(plain: dt.timedelta, nanoseconds: int | None, notes: dict[str, Any]) -> Any:
     nano = plain // dt.timedelta(microseconds=1) * 1000 + (nanoseconds or 0)
     unit = notes["unit"]
-    return pd.Timedelta(nano * _UNITS_IN_A_SECOND[unit] // 10**9, unit).as_unit(unit)
+    return pd.Timedelta(np.timedelta64(nano * _UNITS_IN_A_SECOND[unit] // 10**9, unit))
 
 
 def _period(value: Any, walk: Walk) -> Parts:

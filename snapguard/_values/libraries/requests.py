@@ -9,6 +9,12 @@ requests: Any = importlib.import_module("requests")
 _OF_A_COOKIE = ("domain", "path", "secure", "expires", "discard")
 
 
+def _cookie(cookie: Any) -> dict[str, Any]:
+    details = {name: getattr(cookie, name) for name in _OF_A_COOKIE}
+    details["domain"] = cookie.domain.rpartition("@")[2]  # it has the URL's password, if any
+    return {"name": cookie.name, "cookie": cookie.value, **details}
+
+
 def _response(value: Any, walk: Walk) -> Parts:
     # `content` would read the stream, which is the caller's to do.
     if (body := value._content) is False:
@@ -20,10 +26,7 @@ def _response(value: Any, walk: Walk) -> Parts:
         "headers": [[name, text] for name, text in value.headers.items()],
         "body": body and Document(body),
         # requests joins the Set-Cookie headers, so they cannot be parsed again.
-        "jar": [
-            {"name": one.name, "cookie": one.value, **{k: getattr(one, k) for k in _OF_A_COOKIE}}
-            for one in value.cookies
-        ],
+        "jar": list(map(_cookie, value.cookies)),
     }
     notes = {"elapsed": value.elapsed, "reason": value.reason}
     return Parts("requests.Response", content, value.encoding, notes)
