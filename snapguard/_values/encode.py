@@ -10,22 +10,10 @@ from typing import Any
 from snapguard._values import classes, libraries, registry, scalars
 from snapguard._values import tree as t
 from snapguard._values.decode import Foreign, Unrestorable, decode
+from snapguard._values.kinds import BASES, FLAT, MAPPINGS, SEQUENCES, advice_for
 from snapguard._values.parts import Buffer, Document, Inexact, Parts
 from snapguard._values.tree import TAGS, Tree
 
-_SEQUENCES: dict[type, int] = {tuple: t.TUPLE, set: t.SET, frozenset: t.FROZENSET}
-_MAPPINGS: dict[type, int] = {collections.OrderedDict: t.ORDERED, collections.Counter: t.COUNTER}
-_BASES: dict[type, Any] = {
-    str: str.__str__,
-    int: int.__int__,
-    float: float.__float__,
-    bytes: bytes,
-    list: list,
-    tuple: tuple,
-    set: set,
-    frozenset: frozenset,
-}
-_FLAT = {type(None), bool, int, float, str, bytes}
 _MOST_NODES = 20_000_000
 DEEPEST = 10_000  # packing recurses in C, where too many levels crash the process
 _MOST_FLAT = 1000  # items
@@ -127,8 +115,8 @@ class Encoder:
             tree = self._items(value, depth)
         elif cls is dict:
             tree = self._dict(value.copy(), depth)
-        elif cls in _SEQUENCES:
-            tree = [TAGS[_SEQUENCES[cls]], *self._items(value, depth)]
+        elif cls in SEQUENCES:
+            tree = [TAGS[SEQUENCES[cls]], *self._items(value, depth)]
         else:
             tree = self._uncommon(value, scalars.real_class(cls), depth)
         nodes -= self._nodes_left
@@ -189,8 +177,8 @@ class Encoder:
             return self._measured([TAGS[t.ODD_TEXT], scalars.odd_bytes(value)])
         if cls in scalars.WRITERS:
             return self._scalar(value, cls)
-        if cls in _MAPPINGS:
-            return self._pairs(_MAPPINGS[cls], value, depth)
+        if cls in MAPPINGS:
+            return self._pairs(MAPPINGS[cls], value, depth)
         if cls is collections.deque:
             return [TAGS[t.DEQUE], value.maxlen, *self._items(value, depth)]
         if cls is Foreign:
@@ -268,10 +256,10 @@ class Encoder:
 
     def _unknown(self, value: Any, cls: type, depth: int, why: str | None = None) -> Tree:
         what = why or f"a value of type {cls.__qualname__}"
-        self._lose(what, "" if why else _advice(cls))
-        if issubclass(cls, (*_BASES, Mapping)):
+        self._lose(what, "" if why else advice_for(cls))
+        if issubclass(cls, (*BASES, Mapping)):
             self.reduced.append(value)
-        for base, convert in _BASES.items():
+        for base, convert in BASES.items():
             if issubclass(cls, base):
                 return self._walk(convert(value), depth)
         if isinstance(value, Mapping) and issubclass(cls, Mapping):
@@ -285,30 +273,6 @@ class Encoder:
                 return tree
         self.opaque = self.opaque or what
         return [TAGS[t.OPAQUE], cls.__qualname__]
-
-
-def _advice(cls: type) -> str:
-    if any(hasattr(cls, name) for name in ("read", "__next__", "__anext__")):
-        return " Read it, and keep the data instead."
-    can_register = not (is_kept(cls) or classes.is_secret(cls))
-    return " To keep that type, call snapguard.register_type." if can_register else ""
-
-
-def is_reducible(cls: type) -> bool:
-    """Whether its instances identify a call as a plainer value does."""
-    return cls is range or issubclass(cls, (*_BASES, Mapping))
-
-
-def is_kept(cls: type) -> bool:
-    """Whether instances of exactly this class are kept without being registered."""
-    cls = scalars.real_class(cls)
-    return (
-        cls in {*_FLAT, *_BASES, *_MAPPINGS, *scalars.WRITERS, dict, collections.deque}
-        or issubclass(cls, enum.Enum)
-        or classes.is_url(cls)
-        or classes.field_names(cls) is not None
-        or libraries.writer(cls) is not None
-    )
 
 
 def _is_unicode(text: str) -> bool:
@@ -326,7 +290,7 @@ def dump(value: Any, depth: int, size: int) -> bytes:
     if depth > 0 and cls in (list, dict) and len(value) <= _MOST_FLAT:
         flat = value.copy()  # another thread may change it
         keys, items = (list(flat), list(flat.values())) if cls is dict else ([], flat)
-    is_flat = {str}.issuperset(map(type, keys)) and _FLAT.issuperset(map(type, items))
+    is_flat = {str}.issuperset(map(type, keys)) and FLAT.issuperset(map(type, items))
     if is_flat and sum(map(sys.getsizeof, keys + items)) <= size:
         try:
             if len(stored := t.pack(flat)) <= size:

@@ -10,7 +10,8 @@ from typing import Any
 
 from snapguard._values import classes, libraries, registry, scalars
 from snapguard._values import tree as t
-from snapguard._values.encode import Encoder, is_reducible
+from snapguard._values.encode import Encoder
+from snapguard._values.kinds import is_reducible
 from snapguard._values.parts import Buffer, Parts
 from snapguard._values.tree import TAGS, Tree
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from snapguard._model.errors import UsageError
 from snapguard._values import classes, registry
-from snapguard._values.encode import is_kept
+from snapguard._values.kinds import is_kept
 
 T = TypeVar("T")
 _LONGEST_NAME = 200

@@ -5,6 +5,7 @@ import math
 import re
 import struct
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from snapguard._values import documents
@@ -67,7 +68,8 @@ def _document(tree: Tree, plain: Plain) -> Any:
     if type(text) not in (str, bytes):
         return plain(text)
     if len(text) <= _MOST_CHARACTERS and (data := documents.parsed(tree)) is not None:
-        return plain(data)
+        with suppress(UnicodeEncodeError, OverflowError):  # JSON can hold what a tree cannot
+            return plain(t.unpack(t.pack(data)))
     start = text[:_MOST_CHARACTERS]
     if type(start) is bytes:
         if b"\0" in start:

@@ -19,6 +19,7 @@ import snapguard
 from snapguard._values import tree
 from snapguard._values.decode import Foreign, Unrestorable, load
 from snapguard._values.encode import Unstorable, dump
+from snapguard._values.show import shown
 from tests.values.provider import COOKIE
 
 STRIPE_KEY = "made-up-key-for-stripe"
@@ -122,6 +123,21 @@ def test_a_response_that_was_made_by_hand_comes_back():
     assert kept(httpx.Response(201, json=[1])).json() == [1]
     (made := requests.Response()).status_code, made._content = 201, b"[1]"
     assert (kept(made).status_code, kept(made).json()) == (201, [1])
+
+
+@pytest.mark.parametrize(
+    ("body", "seen"),
+    [
+        (b'{"token": "x", "auth": null}', {"token": "[redacted]", "auth": None}),
+        (b'["\\ud83d"]', '["\\ud83d"]'),
+        (b"[" * 3000, "[" * 2000 + "…"),
+        (b"user=ana&password=x", "user=ana&password=[redacted]"),
+        (b"\x89PNG\0", "<5 bytes>"),
+    ],
+    ids=["json", "odd json", "long", "form", "binary"],
+)
+def test_a_body_is_shown_readably(body, seen):
+    assert shown(tree.unpack(stored(httpx.Response(200, content=body))))["body"] == seen
 
 
 def test_an_unread_response_is_left_unread_and_the_first_call_warns(provider, caplog):
