@@ -244,6 +244,7 @@ def test_different_values_have_different_identities():
     assert len(set(map(identity, values))) == len(values)
 
 
+@pytest.mark.slow
 def test_identity_is_the_same_in_another_process():
     source = """
         import hashlib
