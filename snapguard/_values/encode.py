@@ -7,24 +7,13 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from snapguard._values import classes, scalars
+from snapguard._values import classes, libraries, registry, scalars
 from snapguard._values import tree as t
 from snapguard._values.decode import Foreign, Unrestorable, decode
+from snapguard._values.kinds import BASES, FLAT, MAPPINGS, SEQUENCES, advice_for
+from snapguard._values.parts import Buffer, Document, Inexact, Parts
 from snapguard._values.tree import TAGS, Tree
 
-_SEQUENCES: dict[type, int] = {tuple: t.TUPLE, set: t.SET, frozenset: t.FROZENSET}
-_MAPPINGS: dict[type, int] = {collections.OrderedDict: t.ORDERED, collections.Counter: t.COUNTER}
-_BASES: dict[type, Any] = {
-    str: str.__str__,
-    int: int.__int__,
-    float: float.__float__,
-    bytes: bytes,
-    list: list,
-    tuple: tuple,
-    set: set,
-    frozenset: frozenset,
-}
-_FLAT = {type(None), bool, int, float, str, bytes}
 _MOST_NODES = 20_000_000
 DEEPEST = 10_000  # packing recurses in C, where too many levels crash the process
 _MOST_FLAT = 1000  # items
@@ -33,6 +22,10 @@ _WORTH_SHARING = 256  # items
 
 class Unstorable(Exception):
     """The value cannot be kept exactly. The message completes "it holds ..."."""
+
+    def __init__(self, what: str, advice: str = "") -> None:
+        super().__init__(what)
+        self.advice = advice  # a sentence, with a space before it
 
 
 class TooBig(Unstorable):
@@ -49,6 +42,8 @@ class Encoder:
     With `lenient`, it notes what it could not keep instead of raising. With `reveal`, a pydantic
     secret counts as what it wraps.
     """
+
+    identifies = False
 
     def __init__(
         self,
@@ -70,7 +65,7 @@ class Encoder:
         self._walked: dict[tuple[int, int], tuple[Any, Tree, int, int]] = {}
         self._reveal = reveal
         self._lenient = lenient
-        self._has_objects = False
+        self._has_objects = self._has_foreign = False
         self.classes: dict[tuple[str, str], type] = {}  # of the objects that identify the value
         self.reduced: list[Any] = []  # values that are spelled as their base type
 
@@ -86,13 +81,19 @@ class Encoder:
     def _prove(self, tree: Tree) -> None:
         """Classes can do anything, so trust only what has been seen to come back."""
         try:
-            decode(t.unpack(t.pack(tree)), Foreign)
+            decode(t.unpack(t.pack(tree)), self._stand_in)
         except Unrestorable as error:
             self._lose(f"a value that cannot be rebuilt ({error})")
 
-    def _lose(self, what: str) -> None:
+    def _stand_in(self, tree: Tree, fields: dict[str, Any]) -> Foreign:
+        """Only what was already foreign may fail to come back."""
+        if not self._has_foreign and t.tag_of(tree) >= t.LIBRARY:
+            raise Unrestorable(f"loading the {tree[1 + (t.tag_of(tree) == t.REGISTERED)]} failed")
+        return Foreign(tree, fields)
+
+    def _lose(self, what: str, advice: str = "") -> None:
         if not self._lenient:
-            raise Unstorable(what)
+            raise Unstorable(what, advice)
         self.inexact = self.inexact or what
 
     def _walk(self, value: Any, depth: int) -> Tree:
@@ -114,8 +115,8 @@ class Encoder:
             tree = self._items(value, depth)
         elif cls is dict:
             tree = self._dict(value.copy(), depth)
-        elif cls in _SEQUENCES:
-            tree = [TAGS[_SEQUENCES[cls]], *self._items(value, depth)]
+        elif cls in SEQUENCES:
+            tree = [TAGS[SEQUENCES[cls]], *self._items(value, depth)]
         else:
             tree = self._uncommon(value, scalars.real_class(cls), depth)
         nodes -= self._nodes_left
@@ -133,6 +134,11 @@ class Encoder:
             raise TooBig(f"more than {self._most_nodes:,} items")
         if self._bytes_left < 0:
             raise TooBig(f"data past the limit of {self._size:,} bytes")
+
+    def expect(self, items: int, size: int) -> None:
+        """Refuse a large value before it is copied."""
+        self._spend(items, size)
+        self._spend(-items, -size)
 
     def _descend(self, count: int, depth: int) -> int:
         if depth <= 0:
@@ -170,20 +176,18 @@ class Encoder:
         if cls is str:
             return self._measured([TAGS[t.ODD_TEXT], scalars.odd_bytes(value)])
         if cls in scalars.WRITERS:
-            tag, parts = scalars.WRITERS[cls]
-            try:
-                return self._measured([TAGS[tag], *parts(value)])
-            except TypeError as error:
-                self._lose(str(error))
-                fixed = value.utcoffset()
-                zone = None if fixed is None else dt.timezone(fixed)
-                return [TAGS[tag], *parts(value.replace(tzinfo=zone))]
-        if cls in _MAPPINGS:
-            return self._pairs(_MAPPINGS[cls], value, depth)
+            return self._scalar(value, cls)
+        if cls in MAPPINGS:
+            return self._pairs(MAPPINGS[cls], value, depth)
         if cls is collections.deque:
             return [TAGS[t.DEQUE], value.maxlen, *self._items(value, depth)]
         if cls is Foreign:
+            self._has_foreign = True
             return self._measured(value.tree)
+        if cls is Buffer:
+            return self._buffer(value)
+        if cls is Document:
+            return [TAGS[t.DOCUMENT], self._walk(value.text, depth)]
         if issubclass(cls, enum.Enum):
             member = [TAGS[t.ENUM], *self._name(cls), *self._items([value._value_], depth)]
             return [*member, True] if issubclass(cls, (str, int)) else member
@@ -191,7 +195,38 @@ class Encoder:
             return self._measured([TAGS[t.URL], *self._name(cls), str(value)])
         if (names := classes.field_names(cls)) is not None:
             return self._object(value, names, depth)
+        return self._other(value, cls, depth)
+
+    def _scalar(self, value: Any, cls: type) -> Tree:
+        tag, parts = scalars.WRITERS[cls]
+        try:
+            return self._measured([TAGS[tag], *parts(value)])
+        except TypeError as error:
+            self._lose(str(error))
+            fixed = value.utcoffset()
+            zone = None if fixed is None else dt.timezone(fixed)
+            return [TAGS[tag], *parts(value.replace(tzinfo=zone))]
+
+    def _other(self, value: Any, cls: type, depth: int) -> Tree:
+        try:
+            if registered := registry.of_class(cls):
+                self._has_objects = True
+                (data,) = self._items([registered.checked_dump(value)], depth)
+                return [TAGS[t.REGISTERED], registered.module, registered.name, data]
+            if write := libraries.writer(cls):
+                return self._parts(write(value, self), depth)
+        except Inexact as error:
+            return self._unknown(value, cls, depth, str(error))
         return self._unknown(value, cls, depth)
+
+    def _parts(self, parts: Parts, depth: int) -> Tree:
+        self._has_objects |= parts.kind.startswith(("pandas.", "stripe."))
+        tag = TAGS[t.ALIKE if parts.is_alike else t.LIBRARY]
+        return [tag, *self._items(parts[:4], depth)]
+
+    def _buffer(self, buffer: Buffer) -> Tree:
+        self._spend(0, buffer.size)
+        return [TAGS[t.BUFFER], b"".join(buffer.chunks)]
 
     def _name(self, cls: type) -> tuple[str, str]:
         self._has_objects = True
@@ -207,20 +242,24 @@ class Encoder:
         except (AttributeError, KeyError, TypeError):
             return self._unknown(value, type(value), depth)
         declared = self._walk(fields, depth)
+        rest = self._state(value, other, depth)
+        self.classes[name := self._name(type(value))] = type(value)
+        return [TAGS[t.OBJECT], *name, declared, rest]
+
+    def _state(self, value: Any, other: classes.State, depth: int) -> Tree:
         # Only declared fields identify an object, so a cached client among the rest is no obstacle.
         opaque, reduced = self.opaque, len(self.reduced)
         rest = self._walk(other, depth + 1)
         self.opaque = opaque
         del self.reduced[reduced:]
-        self.classes[name := self._name(type(value))] = type(value)
-        return [TAGS[t.OBJECT], *name, declared, rest]
+        return rest
 
-    def _unknown(self, value: Any, cls: type, depth: int) -> Tree:
-        what = f"a value of type {cls.__qualname__}"
-        self._lose(what)
-        if issubclass(cls, (*_BASES, Mapping)):
+    def _unknown(self, value: Any, cls: type, depth: int, why: str | None = None) -> Tree:
+        what = why or f"a value of type {cls.__qualname__}"
+        self._lose(what, "" if why else advice_for(cls))
+        if issubclass(cls, (*BASES, Mapping)):
             self.reduced.append(value)
-        for base, convert in _BASES.items():
+        for base, convert in BASES.items():
             if issubclass(cls, base):
                 return self._walk(convert(value), depth)
         if isinstance(value, Mapping) and issubclass(cls, Mapping):
@@ -251,7 +290,7 @@ def dump(value: Any, depth: int, size: int) -> bytes:
     if depth > 0 and cls in (list, dict) and len(value) <= _MOST_FLAT:
         flat = value.copy()  # another thread may change it
         keys, items = (list(flat), list(flat.values())) if cls is dict else ([], flat)
-    is_flat = {str}.issuperset(map(type, keys)) and _FLAT.issuperset(map(type, items))
+    is_flat = {str}.issuperset(map(type, keys)) and FLAT.issuperset(map(type, items))
     if is_flat and sum(map(sys.getsizeof, keys + items)) <= size:
         try:
             if len(stored := t.pack(flat)) <= size:
