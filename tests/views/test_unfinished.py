@@ -141,13 +141,15 @@ def test_a_killed_steps_window_does_not_count_until_the_death_is_recorded(monkey
         assert steps()[0]["window"]["is_counting"]
 
 
-def test_not_applied_inside_a_window_is_taken_with_a_warning():
+def test_not_applied_inside_a_window_is_taken_from_a_person_with_a_warning_and_not_from_a_model():
     resolve = model_tools(allow_resolve=True)[-1].call
     with snapguard.run("r") as run:
         for n in range(4):
             with suppress(ConnectionError):
                 upload(n)
-        assert "Do not make the call again" in resolve(run, {"step": 4, "applied": False})
+        with pytest.raises(snapguard.UsageError, match="may yet show"):
+            resolve(run, {"step": 4, "applied": False})
+        assert run.step(4).status == "dirty"
     assert "Its effect may yet show" in said("resolve", "r", 1, "--not-applied")
     assert "Its effect may yet show" in data("resolve", "r", 2, "--not-applied")["warnings"][0]
     assert data("resolve", "r", 3, "--applied")["warnings"] == []

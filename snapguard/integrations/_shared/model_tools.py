@@ -123,8 +123,8 @@ class _Resolve(_Request):
     def answer(self, run: Run) -> str:
         if not self.applied and (window := window_now(run._journal, self.step)):
             raise UsageError(
-                f"Nothing was changed, because finding nothing proves nothing yet. {window.warning} "
-                "Check again after that."
+                "Nothing was changed, because finding nothing proves nothing yet. "
+                f"{window.warning} Check again after that."
             )
         run.resolve(self.step, self.applied)
         if self.applied:
