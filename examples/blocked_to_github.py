@@ -13,7 +13,7 @@ import re
 import sys
 from urllib.parse import urlsplit
 
-from plumbing.web import Refused, request
+from plumbing.web import request
 from standins import github, output
 from standins.server import serve
 
@@ -47,14 +47,15 @@ def post_blocked(source: str, repo: str, api: str, token: str, *, own_server: bo
                     return snapguard.Applied(issue["number"])
             if len(found) < 100:
                 break
-        # Our stand-in died with us. GitHub may still be at work, so there a person decides.
+        # No settle_after: our stand-in died with us, and we know no bound on how late GitHub can
+        # be, so there a person decides.
         return snapguard.NotApplied() if own_server else None
 
     @snapguard.guard(
         name="open_issue",
         key=("repo", "target"),
+        outcome="auto",
         reconcile=find_issue,
-        safe_errors=(Refused, ConnectionRefusedError),
         compensation="close issue #{result} in {repo}",
     )
     def open_issue(repo: str, target: str, details: str) -> int:
@@ -100,5 +101,5 @@ def main() -> None:
 if __name__ == "__main__":
     try:
         main()
-    except (snapguard.SnapguardError, Refused, OSError) as error:
+    except (snapguard.SnapguardError, OSError) as error:
         sys.exit(str(error))

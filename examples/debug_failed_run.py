@@ -15,6 +15,7 @@ billing = Billing(output("invoices.jsonl"))
 
 
 def find_invoice(step: snapguard.Step) -> snapguard.Applied | snapguard.NotApplied:
+    # No settle_after: this shop invoices inside our process, so nothing can land late.
     sent = any(invoice["reference"] == step.idempotency_key for invoice in billing.invoices())
     return snapguard.Applied(None) if sent else snapguard.NotApplied()
 

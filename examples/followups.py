@@ -20,18 +20,18 @@ def message_id(step: snapguard.Step) -> str:
 
 def ask(outbox: mail.Mail, step: snapguard.Step) -> snapguard.Applied | snapguard.NotApplied | None:
     """What became of a send that was cut short. None leaves it dirty, for a person."""
-    arrived = outbox.arrived(message_id(step))
-    if arrived is None:
-        return None
-    return snapguard.Applied(message_id(step)) if arrived else snapguard.NotApplied()
+    if outbox.arrived(message_id(step)):
+        return snapguard.Applied(message_id(step))
+    return None if outbox.delivers_within is None else snapguard.NotApplied()
 
 
 def follow_up(run: snapguard.Run, leads: dict[str, Lead], outbox: mail.Mail) -> None:
     @snapguard.guard(
         name="send",
         target="lead",
+        outcome="auto",  # mail that the server refused was not sent
         reconcile=lambda step: ask(outbox, step),
-        safe_errors=mail.NOT_SENT,
+        settle_after=outbox.delivers_within,  # until then, an empty mailbox proves nothing
         compensation="ask {lead} to ignore the message",
     )
     def send(lead: str, text: str) -> str:

@@ -22,6 +22,7 @@ fi
 # `ledger next` exits with 3 when nothing is pending.
 pending=$(snapguard ledger next nightly ${1:+-n "$1"}) || [ $? -eq 3 ]
 
+# No --settle-after: the worker only writes a local file, and is killed if `exec` is.
 status=0
 while IFS= read -r -u 3 unit && [ -n "$unit" ]; do
     snapguard exec nightly --name work --target "$unit" \

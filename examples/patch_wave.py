@@ -7,8 +7,9 @@ import argparse
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from urllib.error import HTTPError
 
-from plumbing.web import Refused, request
+from plumbing.web import request
 from standins import output
 from standins.fleet import Fleet
 from standins.server import serve
@@ -26,7 +27,7 @@ def job_id(step: snapguard.Step) -> str:
 
 def wave(run: snapguard.Run, url: str) -> None:
     def cancel_or_confirm(step: snapguard.Step) -> snapguard.Applied | snapguard.NotApplied:
-        # Looking is not enough, as the request may still be on its way. Cancelling settles it.
+        # The request may still be on its way. Cancelling turns it away, so no settle_after.
         done = request("POST", f"{url}/jobs/{job_id(step)}/cancel")["done"]
         return snapguard.Applied(job_id(step)) if done else snapguard.NotApplied()
 
@@ -34,8 +35,8 @@ def wave(run: snapguard.Run, url: str) -> None:
         name="work_on",
         target="host",
         position="stage",
+        outcome="auto",
         reconcile=cancel_or_confirm,
-        safe_errors=(Refused, ConnectionRefusedError),
         compensation="put {host} back in the load balancer",
     )
     def work_on(host: str, stage: int) -> str:
@@ -46,7 +47,9 @@ def wave(run: snapguard.Run, url: str) -> None:
         try:
             for stage in range(entry.next_position, len(ACTIONS) + 1):
                 work_on(entry.target, stage)
-        except Refused as refusal:
+        except HTTPError as refusal:
+            if refusal.code != 422:
+                raise
             run.ledger.block(entry.target, f"{ACTIONS[stage - 1]} was refused: {refusal}")
 
     run.reconcile()
@@ -91,5 +94,5 @@ def main() -> int:
 if __name__ == "__main__":
     try:
         sys.exit(main())
-    except (snapguard.SnapguardError, Refused, OSError) as error:
+    except (snapguard.SnapguardError, OSError) as error:
         sys.exit(str(error))

@@ -22,9 +22,10 @@ def make_tool(outbox: mail.Mail) -> Callable[[str, int, str], str]:
         name="send",
         target="lead",
         position="number",  # with the lead, this is the call's identity: the wording is not
-        verify=lambda step: bool(outbox.arrived(message_id(step))),  # the gate to the next mail
+        outcome="auto",
+        verify=lambda step: outbox.arrived(message_id(step)),  # the gate to the next mail
         reconcile=lambda step: ask(outbox, step),
-        safe_errors=mail.NOT_SENT,
+        settle_after=outbox.delivers_within,
         compensation="ask {lead} to ignore mail {number}",
     )
     def send(lead: str, number: int, text: str) -> str:
@@ -43,8 +44,12 @@ def agent(run: snapguard.Run, send: Callable, leads: dict[str, Lead], turns: int
             turns -= 1
             lead, number = entry.target, entry.next_position
             run.memory.last_decision = f"{lead} is due mail {number}"
+            text = f"Hello {leads[lead].name or 'there'},\n\nThis is {number}/5."
             try:
-                send(lead, number, f"Hello {leads[lead].name or 'there'},\n\nThis is {number}/5.")
+                try:
+                    send(lead, number, text)
+                except snapguard.NotVerified:  # not there yet: the same call waits for it
+                    send(lead, number, text)
                 print(f"sent {number}/5 to {lead}")
             except (OSError, snapguard.DirtyStep, snapguard.NotVerified) as error:
                 print(f"{lead}: {error}", file=sys.stderr)

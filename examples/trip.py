@@ -12,6 +12,7 @@ agency = Agency(output("bookings.jsonl"))
 
 
 def find_booking(step: snapguard.Step) -> snapguard.Applied | snapguard.NotApplied:
+    # No settle_after: this agency books inside our process, so nothing can land late.
     reference = step.idempotency_key
     return snapguard.Applied(reference) if agency.status(reference) else snapguard.NotApplied()
 

@@ -4,7 +4,6 @@ import argparse
 import os
 import smtplib
 import socket
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from email.message import EmailMessage
@@ -14,18 +13,6 @@ from pathlib import Path
 
 from standins import output
 
-# The server was not there or said no, so nothing was delivered.
-NOT_SENT = (
-    ConnectionRefusedError,
-    socket.gaierror,
-    smtplib.SMTPConnectError,
-    smtplib.SMTPNotSupportedError,
-    smtplib.SMTPSenderRefused,
-    smtplib.SMTPRecipientsRefused,
-    smtplib.SMTPDataError,
-)
-_USUAL_WAIT = 5
-
 
 class Mail:
     def __init__(
@@ -34,8 +21,7 @@ class Mail:
         self.server = server
         self.sender = sender
         self.maildir = maildir
-        self.delivers_within = delivers_within
-        self._last_sent = time.monotonic()  # an earlier process may have sent until just now
+        self.delivers_within = delivers_within  # None if nobody knows
         self._files_read: set[str] = set()
         self._ids: set[str] = set()
 
@@ -44,31 +30,17 @@ class Mail:
         message["From"], message["To"], message["Subject"] = self.sender, to, subject
         message["Date"], message["Message-ID"] = formatdate(), message_id
         message.set_content(text, cte="quoted-printable")
-        try:
-            with smtplib.SMTP(*self.server, socket.gethostname(), timeout=600) as smtp:
-                smtp.send_message(message, self.sender, [to])
-        finally:
-            self._last_sent = time.monotonic()
+        with smtplib.SMTP(*self.server, socket.gethostname(), timeout=600) as smtp:
+            smtp.send_message(message, self.sender, [to])
 
-    def arrived(self, message_id: str) -> bool | None:
-        """True, False if it never will, or None if the server may still be taking it in."""
-        wait = _USUAL_WAIT if self.delivers_within is None else self.delivers_within
-        while True:
-            overdue = time.monotonic() >= self._last_sent + wait
-            if message_id in self._delivered():
-                return True
-            if overdue:
-                return None if self.delivers_within is None else False
-            time.sleep(0.05)
-
-    def _delivered(self) -> set[str]:
+    def arrived(self, message_id: str) -> bool:
         for folder in (self.maildir / "new", self.maildir / "cur"):
             for name in set(os.listdir(folder)) - self._files_read:
                 # A mail reader may move it from new/ to cur/, where it is found next.
                 with suppress(FileNotFoundError), open(folder / name, "rb") as file:
                     self._ids.add(str(BytesHeaderParser().parse(file)["Message-ID"]).strip())
                     self._files_read.add(name)
-        return self._ids
+        return message_id in self._ids
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

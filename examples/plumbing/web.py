@@ -1,31 +1,32 @@
 """JSON over HTTP. No retries and no redirects, so one call is one request."""
 
 import json
-from contextlib import closing
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
+import urllib.request
+from http.client import HTTPException
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.error import HTTPError
 
 
-class Refused(Exception):
-    """The server said no, so nothing happened."""
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    def redirect_request(self, *_: object) -> None:
+        return None
+
+
+# A proxy that the environment names could not reach the stand-ins.
+_opener = urllib.request.build_opener(_NoRedirects, urllib.request.ProxyHandler({}))
 
 
 def request(method: str, url: str, body: object = None, headers: dict | None = None) -> Any:
-    """Raises `Refused` for a 4xx answer, and `OSError` when it is not known what happened."""
-    parts = urlsplit(url)
-    connect = HTTPSConnection if parts.scheme == "https" else HTTPConnection
-    path = f"{parts.path}?{parts.query}".rstrip("?")
+    """Raises an `OSError`. Those of urllib are passed on, for `outcome="auto"` to read."""
     data = None if body is None else json.dumps(body).encode()
     headers = {"Content-Type": "application/json", **(headers or {})}
+    outgoing = urllib.request.Request(url, data, headers, method=method)
     try:
-        with closing(connect(parts.netloc, timeout=60)) as connection:
-            connection.request(method, path, data, headers)
-            response = connection.getresponse()
-            answer = response.read().decode(errors="replace")
-        if response.status < 300:
-            return json.loads(answer)
+        with _opener.open(outgoing, timeout=60) as response:
+            return json.load(response)
+    except HTTPError as error:
+        with error:
+            error.msg = error.read(200).decode(errors="replace")  # the server's own reason
+        raise
     except (HTTPException, ValueError) as error:
-        raise OSError(f"{method} {parts.path} got no usable answer: {error!r}") from error
-    failure = Refused if 400 <= response.status < 500 else OSError
-    raise failure(f"HTTP {response.status}: {answer[:200]}")
+        raise OSError(f"{method} {url} got no usable answer: {error!r}") from error

@@ -1,6 +1,6 @@
 """A fleet manager that carries out jobs on hosts, and counts them.
 
-POST /jobs             {"id", "host", "action"}: 201 done, 409 refused and nothing done
+POST /jobs             {"id", "host", "action"}: 201 done, 422 impossible, 409 cancelled
 POST /jobs/ID/cancel   {"done": true} if it is too late; otherwise that job will never run
 GET  /counts           {host: {action: times}}
 """
@@ -31,7 +31,7 @@ class Fleet:
             case "POST", ["jobs"] if job["id"] in self.cancelled:
                 return 409, {"message": "the job was cancelled"}
             case "POST", ["jobs"] if job["host"] in self.broken and job["action"] == "patch":
-                return 409, {"message": "no space left on /var"}
+                return 422, {"message": "no space left on /var"}
             case "POST", ["jobs"]:
                 self.log.append(**job)
                 self.jobs.append(job)

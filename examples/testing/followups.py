@@ -15,6 +15,7 @@ def delivered(outbox: Path) -> list[str]:
 
 
 def look_in_outbox(step: snapguard.Step) -> snapguard.Applied | snapguard.NotApplied:
+    # No settle_after: a local write cannot land late. A request to a provider can.
     lead = step.args["lead"]
     found = lead in delivered(step.args["outbox"])
     return snapguard.Applied(f"message to {lead}") if found else snapguard.NotApplied()

@@ -113,6 +113,29 @@ def test_a_message_that_the_server_is_still_accepting_is_not_sent_again(tmp_path
     assert len(snapguard.inspect("followups").steps()) == (1 if is_delivered else 2)
 
 
+@pytest.mark.parametrize(
+    ("script", "reply"), [("sequence.py", "250 queued"), ("followups.py", None)]
+)
+@pytest.mark.slow
+def test_mail_that_shows_late_is_waited_for(tmp_path, script, reply):
+    class Lagging(Mailbox):
+        async def handle_DATA(self, server, session, envelope):
+            message = self.prepare_message(session, envelope)
+            asyncio.get_running_loop().call_later(1.5, self.handle_message, message)
+            if reply is None:
+                server.transport.abort()
+            return reply or "451 unheard"
+
+    with smtp.serve(MAILBOX, Lagging) as server:
+        file = leads("email,step\na@example.com,4\n")
+        command = example(script, file, *named(server, "--delivers-within", 60))
+        if reply is None:
+            assert run(command, tmp_path).returncode == 1
+        done = run(command, tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert len(mails(MAILBOX)) == len(snapguard.inspect(Path(script).stem).steps()) == 1
+
+
 def test_a_refused_address_does_not_stop_the_others(tmp_path):
     class Picky(Mailbox):
         async def handle_RCPT(self, server, session, envelope, address, options):

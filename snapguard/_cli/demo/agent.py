@@ -43,7 +43,12 @@ def triage(tool: Callable[[str], int]) -> None:
 
 
 def triage_with_guard(run_id: str) -> None:
-    guard = snapguard.guard(key="title", reconcile=find_ticket, compensation="close #{result}")
+    guard = snapguard.guard(
+        key="title",
+        reconcile=find_ticket,
+        settle_after=10,  # the service outlives the agent, so a request may land after a kill
+        compensation="close #{result}",
+    )
     memory = snapguard.Memory(goal="Open one ticket for each incident", plan=INCIDENTS)
     with snapguard.run(run_id, memory=memory):
         triage(guard(create_ticket))
