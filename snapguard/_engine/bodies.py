@@ -164,13 +164,14 @@ async def linger(
 def _work_left_in_threads(runner: Runner, error: BaseException) -> "list[Future[Any]]":
     """What an async body gave to `asyncio.to_thread` and the like, which no cancellation stops.
 
-    Only `reconcile` would take "nothing there" at its word meanwhile. Nothing public lists such
+    Only `reconcile` or a window would take the body for ended meanwhile. Nothing public lists such
     work, so it is read from the executors' threads, by the context that it runs in.
     """
     options = runner.call.tool.options
     how = endings.how_it_failed(error, was_cancelled=runner.step.timed_out)
     is_cut_short = how in ("cut short", "timed out") or isinstance(error, TimeoutError)
-    if options.reconcile is None or options.idempotent or not is_cut_short:
+    must_know = options.settle_after or (options.reconcile is not None and not options.idempotent)
+    if not (must_know and is_cut_short):
         return []
     found = []
     for top in sys._current_frames().values():

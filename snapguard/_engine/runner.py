@@ -92,9 +92,8 @@ class Runner:
         while True:
             memory = None
             if may_start:
-                if (options.settle_after or options.idempotent_for) and not self.journal.has_format(
-                    2
-                ):
+                is_timed = options.settle_after or options.idempotent_for
+                if is_timed and not self.journal.has_format(2):
                     await driver.offload(partial(require_format, self.journal, 2))
                 self.call.stored()  # templates read the arguments, so the caller's thread does it
                 memory = self.executor.memory_before()
@@ -110,7 +109,7 @@ class Runner:
             self.phase = "admitted" if self.number else "new"
             if self.number:
                 if driver.is_async and self._state.first_attempt:
-                    await driver.offload(partial(self.step._part, "progress"))
+                    await driver.offload(partial(self.step._part, "progress"))  # not on the loop
                 if callable(options.compensation):
                     await self._store_first_hint(driver)
                 if probes.installed:
@@ -255,10 +254,8 @@ class Runner:
             was_cancelled = self.phase == "running" and bool(self._step and self._step.timed_out)
             has_yielded = self.items is not None and self.work.did_part
             how = endings.how_it_failed(error, was_cancelled=was_cancelled, has_yielded=has_yielded)
-            job, ending = (
-                await self._report_failure(self._of_error(how, error), driver),
-                Ending(error=error),
-            )
+            job = await self._report_failure(self._of_error(how, error), driver)
+            ending = Ending(error=error)
         else:
             name, intent, result = call.tool.name, call.stored()[0], ending.result
             if self.items is None:
@@ -287,10 +284,9 @@ class Runner:
             elif verified:
                 self._report(Account(RETURNED, kept))
             else:
-                is_pause = endings.how_it_failed(interruption) == "paused"
-                self._report(
-                    self._of_error("paused" if is_pause else "unverified", interruption, kept)
-                )
+                how = endings.how_it_failed(interruption)
+                how = how if how == "paused" else "unverified"
+                self._report(self._of_error(how, interruption, kept))
             self.journal.pump()
             raise
         if verified:

@@ -11,6 +11,7 @@ from snapguard._journal.journal import Journal
 from snapguard._journal.keys import Keyring
 from snapguard._model import records as r
 from snapguard._model.errors import RunBusy, StoreUnavailable
+from snapguard._model.state import RunState
 from snapguard._os import processes
 
 _TRIES = 4  # a rotation may be changing the header too
@@ -44,14 +45,18 @@ def require_format(journal: Journal, needed: int) -> None:
 
 
 def _upgrade(journal: Journal, keyring: Keyring, needed: int) -> None:
-    def build(draft: Draft) -> None:
-        if journal.owner not in (None, draft.state.owner):
+    def check_owner(state: RunState) -> None:
+        if journal.owner not in (None, state.owner):
             raise RunBusy(f"Run {journal.run_id!r} was taken over, so it was not upgraded.")
+
+    def build(draft: Draft) -> None:
+        check_owner(draft.state)
         if draft.state.format < needed:
             draft.add(r.Upgraded(needed))
 
     run_id, log = journal.run_id, journal.log
     for _ in range(_TRIES):
+        journal.read(check_owner)
         header = log.header()
         data_key = keyring.unwrap(run_id, header)
         key = next(key for key in keyring.keys if key.id == header.key_id)

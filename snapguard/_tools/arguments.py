@@ -20,6 +20,7 @@ _MOST_ITEMS = 5_000_000
 _MOST_BYTES = 1 << 32  # MessagePack can hold no longer a canonical form
 _ANY_DEPTH = 100_000
 _PREVIEW = 200
+TOO_DEEP = "<too deep to show>"
 
 
 class Argument:
@@ -55,7 +56,7 @@ class Argument:
                 self._freeze(value, min(depth, DEEPEST), is_secret)
             except TooDeep as error:
                 self._freeze(value, _ANY_DEPTH, is_secret, str(error))
-                self.safe = self.safe if self.is_secret else "<too deep to show>"
+                self.safe = self.safe if self.is_secret else TOO_DEEP
         except (TooBig, RecursionError) as error:
             self._freeze(object(), depth, is_secret)
             self.opaque = str(error) if isinstance(error, TooBig) else "too many levels of nesting"

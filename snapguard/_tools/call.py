@@ -14,7 +14,7 @@ from snapguard._model.errors import UsageError
 from snapguard._model.records import Intent
 from snapguard._model.rules.admitting import Request
 from snapguard._tools import frameworks, traits
-from snapguard._tools.arguments import Argument, Echoes
+from snapguard._tools.arguments import TOO_DEEP, Argument, Echoes
 from snapguard._tools.tool import Bound, Tool
 from snapguard._values import hints
 from snapguard._values.canonical import canonical
@@ -210,7 +210,9 @@ class Call:
         thinned = {name: thinner.thin(tree) for name, tree in trees.items()}
         if thinned == trees or (is_key and any(v.has_secret for v in self.identifying.values())):
             return ()
-        return (self._digest({k: canonical(v) for k, v in thinned.items()} | self._place_parts),)
+        spelling = {k: canonical(v) for k, v in thinned.items()}
+        spelling |= {k: self.identifying[k].without_secrets for k in trees if trees[k] is TOO_DEEP}
+        return (self._digest(spelling | self._place_parts),)
 
     def _loose_identity(self, *, is_keyed: bool) -> tuple[bytes, ...]:
         """Digests that only other loose calls have, so that an exact tool never matches them."""
@@ -223,8 +225,8 @@ class Call:
         for parts in filter(None, spellings):
             # A credential in a key is compared exactly. The default key leaves credentials out.
             exact = {k: v.revealed for k, v in parts.items() if is_keyed and v.has_secret}
-            # So is an argument that is too deep to walk, whose `safe` is only a label.
-            deep = (k for k, v in parts.items() if type(v.safe) is not type(v.tree))
+            # So is an argument of which only a label is left.
+            deep = (name for name, part in parts.items() if part.safe is TOO_DEEP)
             exact = {name: parts[name].without_secrets for name in deep} | exact
             trees = {name: part.safe for name, part in parts.items()}
             for form in (trees, {name: thinner.thin(tree) for name, tree in trees.items()}):

@@ -222,7 +222,7 @@ def test_loose_covers_defaults_and_never_a_credential_a_scope_or_a_target(run):
     send = sender([], match="loose")
     assert (send("ana", "Hello"), send("ANA", "hello ")) == (1, 1)
     assert send("bo", token="Secret-1") == 2
-    raises(AmbiguousCall, send, "BO", token="secret-1")
+    raises(AmbiguousCall, send, "BO", "Hi", "secret-1")
     for label, count in (("A", 3), ("a", 4)):
         with run.scope(label):
             assert send("ana") == count
@@ -250,3 +250,11 @@ def test_exec_takes_the_options(tmp_path):
     asked = ("--reconcile", "echo >> asked; exit 1", "--timeout", "1")
     assert note("cy", *asked) == 75  # the window that the attempt was made under still holds
     assert len((tmp_path / "asked").read_text()) > 1 and len(effects()) == 4
+
+
+@pytest.mark.parametrize("match", ["exact", "loose"])
+def test_arguments_that_are_too_deep_to_store_still_tell_calls_apart(match, monkeypatch):
+    monkeypatch.setenv("SNAPGUARD_NESTING_LIMIT", "3")
+    send = sender([], match=match)
+    with snapguard.run("r"):
+        assert [send(Lead("ana"), [[[[[n]]]]]) for n in (1, 2, 1)] == [1, 2, 1]

@@ -90,10 +90,13 @@ def test_retry_after_is_none_where_time_will_not_help(run, tool, options):
     assert raises(DirtyStep, send).value.retry_after is None
 
 
-def test_a_tool_that_may_retry_does_not_wait(run, tool):
-    send = tool(OSError(), "sent", reconcile=nothing_there, settle_after=DAY, idempotent_for=DAY)
+@pytest.mark.parametrize("options", [{"idempotent": True}, {"idempotent_for": DAY}])
+def test_a_tool_that_may_retry_waits_for_stragglers_too(run, tool, options):
+    send = tool(OSError(), "sent", settle_after=0.3, **options)
+    before = steady()
     raises(OSError, send)
     assert (send(), statuses(run)) == ("sent", ["done", "done"])
+    assert steady() - before >= 0.3
 
 
 def test_a_no_from_verify_is_too_soon_to_be_proof(run, tool):

@@ -11,6 +11,7 @@ from snapguard._journal import formats
 from snapguard._journal.chain import encode
 from snapguard._journal.upgrade import require_format
 from snapguard._model import records as r
+from snapguard._os import processes
 from tests.format1.agent import RUN
 from tests.format1.test_format1 import assert_is_whole, frozen  # noqa: F401
 from tests.support import KEY, KILLED, OTHER_KEY, effects, python, script, start, start_in_format_1
@@ -224,3 +225,16 @@ def test_beside_an_old_owner_no_window_opens_and_none_is_taken_for_closed(postgr
             assert (operator.reconcile(), formats_of()) == ([], (2, 2))
             assert [step.status for step in operator.reconcile()] == ["not_applied"]
     del send
+
+
+def test_a_replaced_owner_records_its_rejection_and_upgrades_nothing(old_run):
+    @guard
+    def send():
+        with snapguard.connect().operate("r") as other:
+            taken = r.Entered(processes.new_owner())
+            other._journal.transact(lambda draft: (draft.add(r.Lost(True)), draft.add(taken)))
+        raise snapguard.Rejected
+
+    with snapguard.run("r"):
+        attempt(send)
+    assert (snapguard.inspect("r").step(1).status, formats_of()) == ("not_applied", (1, 1))

@@ -77,7 +77,7 @@ def for_a_minute(now, is_shared=False):
         (DIRTY, {"idempotent": True}, ASKED, "Start 1"),
         (DIRTY, {"idempotent": True}, {1: "at work"}, "Refuse dirty 1"),
         (DIRTY, {}, {1: "too soon"}, "WaitOut 1"),
-        (DIRTY, {"idempotent": True}, {1: "too soon"}, "Start 1"),
+        (DIRTY, {"idempotent": True}, {1: "too soon"}, "WaitOut 1"),
         (TIMED, for_a_minute(159), ASKED, "Start 1"),
         (TIMED, for_a_minute(160), ASKED, "Refuse dirty 1"),
         (TIMED, for_a_minute(99), ASKED, "Refuse dirty 1"),

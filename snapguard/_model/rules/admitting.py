@@ -19,8 +19,8 @@ decides, so the order is the rule:
         has outlived its timeout                       Refuse "dirty"
         is running, and repeat is not "run"            Wait; Refuse "dirty" for an outsider's
         is dirty, and has not been asked about         Ask, and then decide again
+        is dirty, and was asked about inside a window  WaitOut, and then ask again
         is dirty, and may not be retried               Refuse "dirty"
-            but was asked about inside its window      WaitOut, and then ask again
         is dirty, and may be another call's            Refuse "ambiguous", unless repeat="run"
     Its target is blocked                              Refuse "blocked"
     Its position is not the target's next              Refuse "out of order"
@@ -266,9 +266,11 @@ def _obstacle(
     retriable = {step.number for step in mine if asked.get(step.number) != "at work"}
     warned = {step.key: step.stopped_a_call for step in dirty}  # of a key's latest attempt
     for step in reversed(dirty):
+        if asked.get(step.number) == "too soon":
+            return WaitOut(step)
         may_retry = _is_idempotent(state, call, step) or (call.warn_once and warned[step.key])
         if not (may_retry and step.number in retriable):
-            return WaitOut(step) if asked.get(step.number) == "too soon" else Refuse("dirty", step)
+            return Refuse("dirty", step)
         if step.key in call.strangers and call.repeat != "run":
             return Refuse("ambiguous", step)
     return None

@@ -442,12 +442,13 @@ def test_a_call_that_leaves_out_an_optional_argument_goes_ahead(option):
 
 
 def test_a_table_takes_the_options_about_time_and_a_hook_never_waits():
-    options = 'match = "loose"\nidempotent_for = 60\nsettle_after = 86400\noutcome = "auto"\n'
+    options = 'match = "loose"\nidempotent_for = 60\nsettle_after = 20\noutcome = "auto"\n'
     Path("snapguard.toml").write_text(POLICY + options)
     with freeze_time("2030-01-01") as clock:
         for call, to in (("a", "Ana"), ("b", " ana")):
             assert denial(call, SEND, {"to": to}) is None
             fail(call, SEND, {"to": to}, error="The line dropped")
+            assert "again in 20 s" in denial("too soon", SEND, {"to": to})
             clock.tick(30)
-        assert "may or may not have happened" in denial("c", SEND, {"to": "ANA"})
+        assert "Check whether it took effect" in denial("c", SEND, {"to": "ANA"})
     assert len({step.idempotency_key for step in snapguard.inspect("job").dirty()}) == 1
