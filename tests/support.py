@@ -69,10 +69,10 @@ def start_in_format_1(run_id):
     assert journals.backend.create(run_id, header, [row], time.time())
 
 
-def raises(kind, call, *arguments):
+def raises(kind, call, *arguments, **keywords):
     """`pytest.raises` around one call."""
     import pytest
 
     with pytest.raises(kind) as caught:
-        call(*arguments)
+        call(*arguments, **keywords)
     return caught
