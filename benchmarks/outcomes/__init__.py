@@ -1,0 +1,1 @@
+"""A benchmark of uncertain outcomes. docs/benchmarks.md has the method."""
