@@ -48,7 +48,8 @@ def about(
 
 def arguments_differ(step: StepState, call: Call) -> bool:
     """A fixture blanks the digest of a call that had credentials."""
-    return step.began.arguments not in (b"", call.digest)
+    recorded = step.began.arguments
+    return recorded not in (b"", call.digest) and recorded != call.earlier_digest()
 
 
 def _doubts(
@@ -116,6 +117,8 @@ def _about_trait(call: Call, name: str, was: bytes | None, is_strict: bool) -> I
         yield Doubt("it was made through another function of the same name", _NAME_THEM)
     elif kind == "bound":
         yield Doubt(f"it was made through a partial with another {label}", _NAME_THEM)
+    elif kind == "inner":
+        yield Doubt(f"{label!r} differs beyond what its base type or declared fields show")
     elif kind == "given":
         yield Doubt("other fields of a model were set")
     elif kind == "default":
