@@ -227,6 +227,7 @@ class _FixtureWriter:
             error_class=detail.error_class,
             error_message=detail.error_message,
             returned=self._kept("", detail.returned) if detail.returned else None,
+            retry_after=detail.retry_after,
         )
 
     def _content(self, value: r.Value) -> bytes | None:

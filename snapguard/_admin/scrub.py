@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from snapguard._values import documents
 from snapguard._values import tree as t
-from snapguard._values.redact import REDACTED, redact_text, redact_tree
+from snapguard._values.redact import REDACTED, redact_text, redact_tree, without_vault_values
 from snapguard._values.secrets import UNMISTAKABLE, Reach, Secrets, readings
 
 # What may be a credential in a message: a word, a part of a URL, or something in quotes.
@@ -74,7 +74,7 @@ class Scrubber:
 
     def value(self, name: str, stored: bytes, shown: bytes | None = None) -> t.Tree:
         (redacted,) = redact_tree({name: t.unpack(shown or stored)}, self._anywhere).values()
-        return _reshaped(t.unpack(stored), redacted)
+        return _reshaped(t.unpack(stored), without_vault_values(redacted))
 
 
 def _filled(tree: t.Tree, secret: str) -> t.Tree:

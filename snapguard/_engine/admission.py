@@ -131,13 +131,23 @@ def reuse(
         note = note or f"{'' if is_exact else loosely}arguments outside the key differ"
     elif earlier is not None and earlier.made_it and step.number not in found:
         note = note or "the first call was made in this process"
+    if step.number in found and call.request.repeat == "run" and _was_followed(draft.state, step):
+        note = note or "the tool has been called since, so that effect may no longer stand"
     if note is not None:
         draft.add(r.Reused((step.number,), note))
     return Recorded(result, StoredStep(call.journal, step), note, returned)
 
 
+def _was_followed(state: RunState, step: StepState) -> bool:
+    """As when a tool that sets state has set another value since this step went dirty."""
+    latest = state.of_tool(step.began.tool)[-1]
+    return latest.key != step.key and latest.intent_record > step.error_record
+
+
 def note_reuse(call: Call, executor: Executor, step: int, note: str | None) -> None:
     executor.callers.setdefault(step, callers.caller_of(call, made_it=False))
+    if (looks := settling.reused_by_reconcile.get()) is not None:
+        looks.append(step)
     if note is None:
         executor.note_reuse(step)
     # A call with a target ignores scopes.

@@ -9,7 +9,7 @@ import inspect
 import threading
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Any, Protocol, TypeVar
 
@@ -32,8 +32,8 @@ class Driver(Protocol):
 
     async def wait(self, future: "Future[Any]") -> None: ...
 
-    async def sleep(self, seconds: float) -> None:
-        """Wait by a clock that no test can freeze."""
+    async def sleep(self, seconds: float, unless: "Future[Any] | None" = None) -> None:
+        """Wait by a clock that no test can freeze, or until `unless` is done."""
 
     async def call(self, callback: Callable[[], Any], timeout: float | None = None) -> Any:
         """A user's callback's answer, awaited if need be. Raises `ToolTimeout` past the time."""
@@ -51,8 +51,8 @@ class _Blocking:
     async def wait(self, future: "Future[Any]") -> None:
         wait_for(future)
 
-    async def sleep(self, seconds: float) -> None:
-        wait_for(threads.promise(), seconds)
+    async def sleep(self, seconds: float, unless: "Future[Any] | None" = None) -> None:
+        wait_for(unless or threads.promise(), seconds)
 
     async def call(self, callback: Callable[[], Any], timeout: float | None = None) -> Any:
         answer = signals.exposed(callback) if timeout is None else _aside(callback, timeout)
@@ -97,9 +97,16 @@ class _Asyncio:
 
         await asyncio.wrap_future(future)
 
-    async def sleep(self, seconds: float) -> None:
+    async def sleep(self, seconds: float, unless: "Future[Any] | None" = None) -> None:
         over: Future[None] = threads.promise()
-        timer = threading.Timer(seconds, over.set_result, [None])
+
+        def end(*_: object) -> None:
+            with suppress(InvalidStateError):  # the other was first
+                over.set_result(None)
+
+        if unless is not None:
+            unless.add_done_callback(end)
+        timer = threading.Timer(seconds, end)
         timer.daemon = True
         timer.start()
         try:

@@ -30,6 +30,12 @@ class OpenStream(Protocol):
     def is_read_here(self) -> bool:
         """Whether it is between items, and only this thread or task will ask for the next."""
 
+    def idle_for(self) -> float:
+        """The seconds since it gave an item, unless the next has been asked for."""
+
+    def reason_to_stop(self) -> Exception | None:
+        """Why it should be closed, if it is between items and past its timeout or its reader."""
+
     def stop(self, why: Exception) -> None:
         """Close it without a wait on any loop. Its reader gets `why`."""
 

@@ -11,14 +11,15 @@ from typing import Any, NamedTuple, TypeVar
 from snapguard._engine import bodies, context, streams, tracing
 from snapguard._engine.bodies import Body
 from snapguard._engine.context import Place
-from snapguard._engine.drivers import ASYNCIO, BLOCKING, wait_for, within
+from snapguard._engine.drivers import ASYNCIO, BLOCKING, drive, wait_for, within
 from snapguard._engine.endings import Ending
 from snapguard._model.step import NO_RESULT
-from snapguard._os import signals
+from snapguard._os import signals, threads
 from snapguard._os.clock import Deadline
 from snapguard._tools.items import Items
 
 T = TypeVar("T")
+_TIME_TO_CLEAN_UP = 2.0  # seconds that a close waits, even past the timeout
 _MOST_CANCELLED = 1000  # awaits of one clean-up
 
 
@@ -51,6 +52,9 @@ class GeneratorBody:
     def close_at_once(self, why: BaseException) -> Ending:
         """`close`, for a caller that cannot await."""
         raise NotImplementedError
+
+    def release(self) -> None:
+        """Nothing more will be asked of it."""
 
     @property
     def is_overdue(self) -> bool:
@@ -109,7 +113,7 @@ class GeneratorBody:
 class BlockingBody(GeneratorBody):
     """With a timeout, all its items come from one thread, as its connections may need."""
 
-    _thread: Any = None
+    _thread: threads.OwnThread | None = None
 
     async def resume(self, given: Ending) -> Item | Ending:
         if self._deadline is None:
@@ -122,7 +126,9 @@ class BlockingBody(GeneratorBody):
         except BaseException as interruption:
             bodies.time_out(self._runner)
             error = interruption
-        ended = self._in_its_thread(self._end_late, resumed, error)
+        return await self._linger(error, self._in_its_thread(self._end_late, resumed, error))
+
+    async def _linger(self, error: BaseException, ended: "Future[Ending]") -> Ending:
         await bodies.linger(self._place, error, [ended], ended.result, BLOCKING)
         return Ending(error=error)
 
@@ -147,10 +153,16 @@ class BlockingBody(GeneratorBody):
         return self.close_at_once(why)
 
     def close_at_once(self, why: BaseException) -> Ending:
-        if self._thread is None:
+        if self._deadline is None:
             return self._close_here(why)
-        wait_for(closed := self._in_its_thread(self._close_here, why))
-        return closed.result()
+        closed = self._in_its_thread(self._close_here, why)
+        if wait_for(closed, max(self._deadline.left(), _TIME_TO_CLEAN_UP)):
+            return closed.result()
+        return drive(self._linger(why, closed))
+
+    def release(self) -> None:
+        if self._thread is not None:
+            self._thread.end()
 
     def _close_here(self, why: BaseException) -> Ending:
         try:
@@ -161,17 +173,10 @@ class BlockingBody(GeneratorBody):
         return self._closed(why, None)
 
     def _in_its_thread(self, work: Callable[..., T], *arguments: Any) -> "Future[T]":
-        from concurrent.futures import ThreadPoolExecutor
-
-        if self._thread is None:  # it ends when this object is dropped
-            self._thread = ThreadPoolExecutor(1, f"snapguard-step-{self._runner.number}")
+        if self._thread is None:
+            self._thread = threads.OwnThread(f"snapguard-step-{self._runner.number}")
             self._context = contextvars.copy_context()
-        try:
-            future: Future[T] = self._thread.submit(self._context.run, work, *arguments)
-        except RuntimeError:  # pools stop with the main thread
-            future = Future()
-            future.set_result(work(*arguments))
-        return future
+        return self._thread.submit(lambda: self._context.run(work, *arguments))
 
 
 def _next_of(generator: Any, given: Ending) -> tuple[Any, bool]:
@@ -198,7 +203,8 @@ class AsyncBody(GeneratorBody):
                 )
         except StopAsyncIteration:
             self._note(given)
-            return self._ended(None)
+            # One that returns on being cancelled has not given all its items.
+            return self._ended(self._time_out() if self._runner.step.timed_out else None)
         except GeneratorExit:
             raise
         except BaseException as error:

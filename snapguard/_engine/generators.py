@@ -16,6 +16,7 @@ from snapguard._engine.runner import Runner
 from snapguard._engine.session import Session
 from snapguard._model.errors import AlreadyDone, SnapguardError, UsageError
 from snapguard._os import signals, threads
+from snapguard._os.clock import steady
 from snapguard._tools.tool import Bound, Tool
 
 log = logging.getLogger("snapguard")
@@ -39,7 +40,7 @@ class Stream:
         # Held except between items. Whoever takes it runs or closes the body.
         self._turn = threading.Lock()
         self._turn.acquire()
-        self._is_between_items = False
+        self._idle_since: float | None = None  # while it is between items
         self._task: Any = None  # that asked for the last item
         self._stopped: Exception | None = None
 
@@ -82,7 +83,7 @@ class Stream:
 
     async def _resume(self, given: Ending) -> Item | Ending:
         assert self._runner is not None
-        self._is_between_items = False
+        self._idle_since = None
         self._runner.thread, self._task = threading.get_ident(), streams.running_task()
         try:
             if self._body.is_overdue and self._runner.work.did_part:
@@ -94,7 +95,7 @@ class Stream:
         except BaseException:
             self._release()
             raise
-        self._is_between_items = True
+        self._idle_since = steady()
         self._turn.release()
         if self._stopped is None:
             return reply
@@ -116,28 +117,42 @@ class Stream:
         if session is not None:
             if self._runner is not None:
                 self._runner.close()
-                session.streams.pop(self._runner.number, None)
+                if session.streams.pop(self._runner.number, None):
+                    self._body.release()
             session.drop_user()
 
     def is_read_here(self) -> bool:
         assert self._runner is not None
+        # anyio's pool, which Starlette uses, asks for each item in whichever thread is free.
+        is_lent = type(threading.current_thread()).__name__ == "WorkerThread"
+        is_its_thread = self._runner.thread == threading.get_ident() and not is_lent
+        is_its_task = self._task is None or self._task is streams.running_task()
+        return self._idle_since is not None and is_its_thread and is_its_task
+
+    def idle_for(self) -> float:
+        return 0.0 if (since := self._idle_since) is None else steady() - since
+
+    def reason_to_stop(self) -> Exception | None:
+        assert self._runner is not None
         task = self._task
-        is_its_task = task is None or task.done() or task is streams.running_task()
-        return (
-            self._is_between_items and is_its_task and self._runner.thread == threading.get_ident()
-        )
+        if self._idle_since is None:
+            return None
+        if self._body.is_overdue:
+            return bodies.time_out(self._runner)
+        has_failed = task and task.done() and (task.cancelled() or task.exception())
+        return CutShort("the stream was closed, as its reader had failed") if has_failed else None
 
     def _take_to_end(self) -> bool:
         """False if it has ended, or is working on an item, after which its reader ends it."""
         if is_taken := self._turn.acquire(blocking=False):
-            self._is_between_items = False
+            self._idle_since = None
         return is_taken
 
     async def close(self) -> None:
         """For its reader, who wants no more. Raises what the body's clean-up raised."""
         if self._take_to_end():
             try:
-                await self._finish(await self._body.close(_closed_early()), self._driver)
+                await self._finish(await self._body.close(self._why_closed()), self._driver)
             finally:
                 self._release()
             if self._body.closing_error is not None:
@@ -148,17 +163,25 @@ class Stream:
         if not self._take_to_end():
             return
         assert self._runner is not None
-        try:
-            finishing = self._finish(self._body.close_at_once(_closed_early()), BLOCKING)
-        except BaseException:
-            self._release()
-            raise
-        if self._runner.journal.is_mid_work:
-            threads.in_thread(lambda: drive(finishing), "snapguard-stream-end")
+        if self._runner.journal.is_mid_work:  # where its clean-up could make no guarded call
+            threads.in_thread(self._close_aside, "snapguard-stream-end")
         else:
-            drive(finishing)
+            self._close_taken()
+
+    def _close_aside(self) -> None:
+        with self._stopping(self._stopped or _closed_early()):
+            self._close_taken()
+
+    def _close_taken(self) -> None:
+        try:
+            drive(self._finish(self._body.close_at_once(self._why_closed()), BLOCKING))
+        finally:
+            self._release()
         if self._body.closing_error is not None:
             raise self._body.closing_error
+
+    def _why_closed(self) -> Exception:
+        return self._stopped if isinstance(self._stopped, TimeoutError) else _closed_early()
 
     def stop(self, why: Exception) -> None:
         with self._stopping(why):

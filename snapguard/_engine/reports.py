@@ -98,8 +98,9 @@ def of_error(
         if returned is None and items is not None and call.stored()[0].keep_result:
             returned = keep_if_possible(call.journal, items, call.secrets)
         if returned is not None:
-            error_parts = {"error_class": detail.error_class, "error_message": detail.error_message}
-            kept = Kept(replace(returned.outcome, **error_parts), returned.blobs)
+            given = returned.outcome
+            detail.result, detail.hint, detail.returned = given.result, given.hint, given.returned
+            kept = Kept(detail, returned.blobs)
     return Account(report, kept, (error,))
 
 

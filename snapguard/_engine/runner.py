@@ -262,6 +262,7 @@ class Runner:
                 kept = keep_result(self.journal, name, intent, result, call.secrets)
             else:
                 kept = keep_items(self.journal, name, intent, self.items, call.secrets)
+                result = result if self.items.failure is None else self.items.failure
             if failure := reports.of_failed_result(call, self.number, self.work, result, kept):
                 job = await self._report_failure(failure, driver)
             elif options.verify is None and not callable(options.compensation):

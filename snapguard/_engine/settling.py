@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Mapping
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -27,6 +28,8 @@ from snapguard._values import hints
 
 log = logging.getLogger("snapguard")
 _NOTHING_KEPT = Missing("The step was settled without a result.")
+# The steps whose recorded results were given to the `reconcile` that is running.
+reused_by_reconcile: ContextVar[list[int] | None] = ContextVar("snapguard reused", default=None)
 _Question = Literal["verify", "reconcile", "compensation"]
 
 
@@ -90,6 +93,42 @@ def window_for(step: StepState, options: Options) -> float:
     return timing.window_of(step, options.settle_after) if can_ask or may_retry else 0
 
 
+async def _evidence(
+    options: Options,
+    step: StoredStep,
+    driver: Driver,
+    secrets: Collection[str],
+    *,
+    has_window: bool,
+) -> tuple[Any, Literal["verify", "reconcile"]]:
+    """What `verify`, and failing that `reconcile`, makes of a dirty step."""
+    questions: list[Literal["verify", "reconcile"]] = ["verify", "reconcile"]
+    for by in questions[not step.state.unverified :]:
+        outer = reused_by_reconcile.get()
+        reused: list[int] = []
+        reused_by_reconcile.set(reused)
+        try:
+            answer, failure = await answer_of(options, by, step, driver)
+        finally:
+            reused_by_reconcile.set(outer)
+        if failure is not None:
+            summary = keep_error(failure, secrets)[0]
+            log.warning("Step %d stays dirty: its %s raised %r.", step.number, by, summary)
+        if by == "verify" and answer:
+            return Applied(step._part("result")), by
+    if reused and isinstance(answer, NotApplied):
+        is_believed = rules.takes_recorded_look(has_window=has_window)
+        log.warning(
+            "The reconcile of step %d said NotApplied after a guarded call in it was given the "
+            'recorded result of step %d%s. Give a tool that looks things up repeat="run".',
+            step.number,
+            reused[0],
+            "" if is_believed else ", so it was not believed",
+        )
+        answer = answer if is_believed else None
+    return answer, "reconcile"
+
+
 async def ask(
     step: StoredStep,
     tool: Tool | None,
@@ -107,16 +146,7 @@ async def ask(
         look = partial(windows.time_left, journal, step.number, length, is_at_work=is_at_work)
         left = await driver.offload(look)
     await windows.land_late_effects(step, "asking", driver)
-    questions: list[Literal["verify", "reconcile"]] = ["verify", "reconcile"]
-    for by in questions[not step.state.unverified :]:
-        answer, failure = await answer_of(options, by, step, driver)
-        if failure is not None:
-            summary = keep_error(failure, secrets)[0]
-            log.warning("Step %d stays dirty: its %s raised %r.", step.number, by, summary)
-        if by == "verify" and answer:
-            answer = Applied(step._part("result"))
-            break
-
+    answer, by = await _evidence(options, step, driver, secrets, has_window=bool(length))
     if not left:
         await windows.land_late_effects(step, "answered", driver)
     if isinstance(answer, Applied):

@@ -31,6 +31,7 @@ IN_THE_WAY = {
     "running": "is running",
     "no undo": "has no undo",
     "partly undone": "made a call that was rolled back on its own, which its undo would undo again",
+    "partly done": "has done the work up to its checkpoint, and only a finished step can be undone",
 }
 _REMEDIES = {"running": "Wait for what runs. ", "no undo": "Give the tool an undo and import it. "}
 

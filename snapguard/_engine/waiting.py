@@ -1,20 +1,22 @@
 """Waiting for a step of this process to end, unless that would be for ever."""
 
 import threading
+from concurrent.futures import Future
 
 from snapguard._engine.drivers import Driver
-from snapguard._engine.executor import Executor, Underway
+from snapguard._engine.executor import Executor, OpenStream, Underway
 from snapguard._model.errors import UsageError
 from snapguard._model.rules import admitting
 from snapguard._tools.call import Call
 
 _TURNS_TO_CLOSE = 4  # of the event loop, which closes a dropped async generator in a task
+_LOOK_AGAIN, _LONGEST_IDLE = 0.5, 10  # seconds
 
 
 async def for_step(
     call: Call, executor: Executor, number: int, step: Underway, driver: Driver
 ) -> None:
-    """Raises `UsageError` if the step cannot end until this call has returned."""
+    """Raises `UsageError` if the wait would never end."""
     end, waits = step.end_to_wait_for(), executor.waits
     if driver.is_async and _streams_read_here(executor):
         import asyncio
@@ -33,9 +35,27 @@ async def for_step(
                 f"This call of {call.tool.name} would wait for step {number}, which cannot finish "
                 f"until the call returns. {advice}"
             )
-        await driver.wait(end)
+        if (stream := executor.streams.get(number)) is None:
+            await driver.wait(end)
+        while stream is not None and not end.done():
+            await _for_stream(call, number, stream, driver, end)
     finally:
         del waits[call]
+
+
+async def _for_stream(
+    call: Call, number: int, stream: OpenStream, driver: Driver, end: "Future[None]"
+) -> None:
+    """A reader that has failed keeps its stream open for as long as the traceback is kept."""
+    if why := stream.reason_to_stop():
+        await stream.astop(why) if driver.is_async else stream.stop(why)
+    elif stream.idle_for() > _LONGEST_IDLE:
+        raise UsageError(
+            f"This call of {call.tool.name} would wait for step {number}, a stream that nobody has "
+            f"read for {_LONGEST_IDLE} s. Read streams inside `with contextlib.closing(...)`, or "
+            "`aclosing`, so that a reader that fails closes its stream."
+        )
+    await driver.sleep(_LOOK_AGAIN, end)
 
 
 def _streams_read_here(executor: Executor) -> list[int]:

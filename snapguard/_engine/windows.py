@@ -1,5 +1,6 @@
 """Opening the windows of `settle_after` on the store's clock, and waiting them out."""
 
+import logging
 from contextlib import suppress
 
 from snapguard._engine.drivers import Driver
@@ -13,6 +14,8 @@ from snapguard._model.rules import timing
 from snapguard._model.step import Step
 from snapguard._os.clock import steady
 
+log = logging.getLogger("snapguard")
+_WORTH_SAYING = 5  # seconds
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
 _MOST_QUESTIONS = 100  # in a window so long that its pauses must be longer
 _LONGEST_LAG = 1.0  # seconds by which the store's clock may fall behind during a wait
@@ -75,6 +78,8 @@ class Patience:
 
     async def pause(self, step: Step, left: float, driver: Driver) -> bool:
         """Let some of `left` pass. False if the call's timeout is up, or the clock has stopped."""
+        if step.number not in self._first and left >= _WORTH_SAYING:
+            log.warning("Waiting up to %.0f s to learn what became of step %d.", left, step.number)
         waited_then, left_then = self._first.setdefault(step.number, (self._waited, left))
         lag = (self._waited - waited_then) - (left_then - left)
         seconds = min(self._pause, left + _PAST_THE_END, self._end - _elapsed())

@@ -98,7 +98,8 @@ class _Builder:
             return None
         result = self._value(detail.result) if detail.result else None
         returned = self._value(detail.returned) if detail.returned else None
-        return r.Outcome(result, detail.hint, detail.error_class, detail.error_message, returned)
+        error = detail.error_class, detail.error_message
+        return r.Outcome(result, detail.hint, *error, returned, detail.retry_after)
 
     def _value(self, kept: f.KeptValue) -> r.Value:
         if kept.shared is not None:

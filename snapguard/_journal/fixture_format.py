@@ -60,6 +60,7 @@ class Detail(_Part):
     error_class: tuple[str, str] | None = None
     error_message: str | None = None
     returned: KeptValue | None = None
+    retry_after: float | None = None
 
 
 class Record(_Part):

@@ -1,6 +1,6 @@
 """Every error that snapguard raises."""
 
-from contextlib import suppress
+import contextlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ class Rejected(SnapguardError):
     def __init__(self, message: str = "", retry_after: float | None = None) -> None:
         super().__init__(message)
         # A `Retry-After` header is text. One that is no number must not turn this into a crash.
-        with suppress(TypeError, ValueError):
+        with contextlib.suppress(TypeError, ValueError):
             self.retry_after = None if retry_after is None else max(0.0, float(retry_after))
 
 

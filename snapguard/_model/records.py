@@ -247,6 +247,7 @@ class Outcome(_Stored):
     error_class: tuple[str, str] | None = None
     error_message: str | None = None
     returned: Value | None = None  # by a generator, whose result is the list of its items
+    retry_after: float | None = None  # of the error
 
 
 class Snapshot(_Stored):

@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
+from queue import SimpleQueue
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -50,3 +51,29 @@ def _run(work: Callable[[], T], future: "Future[T]") -> None:
         future.set_result(work())
     except BaseException as error:
         future.set_exception(error)
+
+
+class OwnThread:
+    """One daemon thread that does its work in order. Unlike a pool, a finalizer may use it."""
+
+    def __init__(self, name: str) -> None:
+        self._queue: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._serve, name=name, daemon=True)
+        self._thread.start()
+
+    def _serve(self) -> None:
+        while work := self._queue.get():
+            work()
+            del work
+
+    def submit(self, work: Callable[[], T]) -> "Future[T]":
+        """It is done at once if this is that thread, or there is none, as after a fork."""
+        future: Future[T] = promise()
+        if self._thread.is_alive() and self._thread is not threading.current_thread():
+            self._queue.put(functools.partial(_run, work, future))
+        else:
+            _run(work, future)
+        return future
+
+    def end(self) -> None:
+        self._queue.put(None)

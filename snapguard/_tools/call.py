@@ -371,12 +371,21 @@ class Call:
                 # 1.0 recorded `canonical` for an argument that holds a pydantic secret.
                 forms = {self.arguments[name].revealed, self.arguments[name].canonical}
                 forms.update(self.arguments[name].earlier_forms)
+                forms.update(self._as_its_default(name))
                 differs = earlier[name][1:] not in map(self.short_digest, forms)
             else:
                 differs = (mine.get(name) or earlier[name]).startswith(_CREDENTIAL)
             if differs and not tool.names(tool.options.ignore, name):
                 changed.append(name)
         return changed
+
+    def _as_its_default(self, name: str) -> list[bytes]:
+        """The default's spelling, for an argument that matches it loosely."""
+        if self.tool.options.match != "loose" or name not in self.tool.defaults:
+            return []
+        default, given = Argument(self.tool.defaults[name], self._depth), self.arguments[name]
+        is_alike = canonical(loosened(default.tree)) == canonical(loosened(given.tree))
+        return [default.revealed] if is_alike and not given.has_secret else []
 
     def stored(self) -> tuple[Intent, dict[bytes, bytes]]:
         """The intent and its blobs."""

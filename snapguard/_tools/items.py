@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from snapguard._journal.settings import Settings
+from snapguard._tools import clients
 from snapguard._tools.options import Options
 from snapguard._values import tree
 from snapguard._values.encode import TooBig, Unstorable, dump
@@ -18,13 +19,17 @@ class Items:
     def __init__(self, options: Options, limits: Settings) -> None:
         self.live: list[Any] = []
         self.returned: Any = None
+        self.failure: Any = None  # the first item that "auto" takes for one
         self._limits = limits
         self._is_needed = any((options.verify, callable(options.outcome), options.compensation))
+        self._is_read = options.outcome == "auto"
         self._stored: list[msgspec.Raw] = []
         self._size = _LIST_HEADER
         self._loss: Exception | None = None
 
     def add(self, item: Any) -> None:
+        if self._is_read and (reading := clients.of_result(item)) and reading.shows != "success":
+            self.failure, self._is_read = item, False
         if self._loss is None or self._is_needed:
             self.live.append(item)
         if self._loss is None:

@@ -1,12 +1,13 @@
 """What is stored of a result, an error or a checkpoint. Keeping an outcome never raises."""
 
 import logging
+import math
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from snapguard._journal.journal import Journal
 from snapguard._model import records as r
-from snapguard._model.errors import LimitExceeded, UsageError
+from snapguard._model.errors import DirtyStep, LimitExceeded, Rejected, UsageError
 from snapguard._model.step import NO_RESULT
 from snapguard._tools.arguments import place
 from snapguard._tools.items import Items
@@ -125,6 +126,8 @@ def keep_error(error: BaseException, secrets: Collection[str] = ()) -> tuple[str
         message = ""
     summary = ": ".join(filter(None, (type(error).__name__, " ".join(message.split()))))
     detail = r.Outcome(error_class=classes.name_of(type(error)), error_message=message)
+    if isinstance(error, (DirtyStep, Rejected)) and type(error.retry_after) is float:
+        detail.retry_after = error.retry_after if math.isfinite(error.retry_after) else None
     return clip(summary, _LONGEST_SUMMARY), detail
 
 

@@ -18,7 +18,8 @@ _LISTED = (
 )
 # In escaped JSON, the rule for assignments takes the backslash for the whole value.
 _AFTER_BACKSLASH = r'\[redacted\]"([^"\n]+?)(?:\\+"|…\Z)'
-_WITHOUT_TEXT = (t.UUID, t.BIG_INT, t.DECIMAL, t.OPAQUE, t.BUFFER)
+_MOMENTS = (t.TIME, t.DATETIME)  # their only text names a time zone
+_WITHOUT_TEXT = (t.UUID, t.BIG_INT, t.DECIMAL, t.OPAQUE, t.BUFFER, *_MOMENTS)
 
 
 def redact_text(text: str, secrets: Collection[str] = (), found: list[str] | None = None) -> str:
@@ -52,6 +53,18 @@ def redact_tree(tree: Tree, secrets: Collection[str] = (), found: Secrets | None
     Without `secrets`, what it gives is part of a call's identity, and can never change.
     """
     return _redacted(tree, as_secrets(secrets) if secrets else None, found)
+
+
+def without_vault_values(tree: Tree) -> Tree:
+    """For display, hide what AWS's stores of secrets return. It is no part of identity."""
+    if type(tree) is list:
+        return [without_vault_values(item) for item in tree]
+    if type(tree) is not dict:
+        return tree
+    name = tree.get("Name")
+    is_secret = tree.get("Type") == "SecureString" or (type(name) is str and is_credential(name))
+    hidden = {"SecretString", "SecretBinary", *(["Value"] if is_secret else [])}
+    return {k: REDACTED if k in hidden else without_vault_values(v) for k, v in tree.items()}
 
 
 def _text(text: str, known: Secrets | None, found: Secrets | None) -> str:
@@ -156,7 +169,7 @@ def _leaves(tree: Tree) -> Iterator[str]:
             pending += tree.values()
         elif tag in (t.PAIRS, t.ORDERED, t.COUNTER):
             pending += (value for _, value in tree[1:])
-        elif cls is list and tag not in (t.OPAQUE, t.BUFFER):
+        elif cls is list and tag not in (t.OPAQUE, t.BUFFER, *_MOMENTS):
             pending += tree
         elif cls is bytes:
             yield from {tree.decode("latin-1"), tree.decode("utf-8", "replace")}

@@ -9,7 +9,7 @@ from typing import Any
 from snapguard._values import scalars, summaries
 from snapguard._values import tree as t
 from snapguard._values.encode import Encoder, Unstorable
-from snapguard._values.redact import redact_text, redact_tree
+from snapguard._values.redact import redact_text, redact_tree, without_vault_values
 from snapguard._values.tree import Tree
 
 # Controls, line separators, direction overrides and lone surrogates.
@@ -43,7 +43,7 @@ def shell_word(text: str) -> str:
 
 def shown(tree: Tree) -> Any:
     """A stored value as redacted JSON data. It needs none of the user's classes."""
-    return _plain(redact_tree(tree))
+    return _plain(without_vault_values(redact_tree(tree)))
 
 
 def showable(value: Any) -> Tree:

@@ -175,3 +175,13 @@ def test_a_step_built_by_hand_takes_progress():
     step = snapguard.Step(progress=1)
     asyncio.run(step.acheckpoint(step.progress + 1))
     assert step.progress == 2
+
+
+def test_work_up_to_a_checkpoint_stands_in_the_way_of_a_rollback(run, tool):
+    undone = []
+    send = tool(checkpointing(1, OSError()), "sent", undo=lambda step: undone.append(step.number))
+    raises(OSError, send)
+    run.resolve(1, applied=False)
+    raises(snapguard.UsageError, run.rollback, 1).match("up to its checkpoint")
+    assert run.rollback(1, skip=[1]) == []
+    assert (send(), len(run.rollback(1)), undone) == ("sent", 1, [2])

@@ -221,9 +221,10 @@ def test_turning_loose_on_finds_exact_calls_and_turning_it_off_is_exact(run):
 def test_loose_covers_defaults_and_never_a_credential_a_scope_or_a_target(run):
     send = sender([], match="loose")
     assert (send("ana", "Hello"), send("ANA", "hello ")) == (1, 1)
-    assert send("bo", token="Secret-1") == 2
+    assert (send("cy"), send("cy", "hi")) == (2, 2)
+    assert send("bo", token="Secret-1") == 3
     raises(AmbiguousCall, send, "BO", "Hi", "secret-1")
-    for label, count in (("A", 3), ("a", 4)):
+    for label, count in (("A", 4), ("a", 5)):
         with run.scope(label):
             assert send("ana") == count
     run.ledger.add(["web", "WEB"])
@@ -258,3 +259,13 @@ def test_arguments_that_are_too_deep_to_store_still_tell_calls_apart(match, monk
     send = sender([], match=match)
     with snapguard.run("r"):
         assert [send(Lead("ana"), [[[[[n]]]]]) for n in (1, 2, 1)] == [1, 2, 1]
+
+
+def test_a_replayed_rejection_has_its_retry_after(tool):
+    send = tool(Rejected("busy", retry_after=3))
+    with snapguard.run("r"):
+        raises(Rejected, send)
+    snapguard.connect().export_run("r", "r.json", fixture=True)
+    for source in ("r", "r.json"):
+        with snapguard.replay(source):
+            assert raises(Rejected, send).value.retry_after == 3

@@ -250,3 +250,27 @@ def test_a_retry_library_around_a_guard_is_safe(run, tool, retry):
     blind = tool(OSError())
     raises(DirtyStep, retry(blind), "bo")
     assert len(blind.keys) == 1
+
+
+@pytest.mark.parametrize(
+    ("repeat", "settle_after", "status"),
+    [("run", 1e-6, "not_applied"), ("reuse", 1e-6, "dirty"), ("reuse", None, "not_applied")],
+)
+@pytest.mark.parametrize("timeout", [None, 60])
+def test_a_look_that_was_answered_from_the_record(
+    run, tool, caplog, repeat, settle_after, status, timeout
+):
+    search = guard(lambda to: [], name="search", repeat=repeat)
+    look = lambda step: Applied() if search(step.args["to"]) else NotApplied()  # noqa: E731
+    send = tool(OSError(), reconcile=look, settle_after=settle_after, timeout=timeout)
+    search("ana"), raises(OSError, send), run.reconcile()
+    assert run.step(2).status == status
+    assert ("looks things up" in caplog.text) == (repeat == "reuse")
+
+
+@pytest.mark.parametrize("between", [[], [0]])
+def test_a_repeatable_call_that_is_answered_by_an_overtaken_step_warns(run, tool, caplog, between):
+    scale = tool(OSError(), "set", repeat="run", reconcile=lambda step: Applied("set"))
+    raises(OSError, scale, 5)
+    assert [scale(replicas) for replicas in (*between, 5)][-1] == "set"
+    assert ("may no longer stand" in caplog.text) == bool(between)

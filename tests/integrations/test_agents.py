@@ -470,3 +470,13 @@ class Finished(subprocess.CompletedProcess):
 
     args: str
     returncode: int
+
+
+def test_a_generator_under_a_table_is_never_taken_for_done(fw):
+    def send(lead: str, body: str):
+        """Send a message."""
+        yield effect(lead)
+
+    policy(SEND)
+    played = fw.play(Script(ANA), [send])
+    assert (effects(), statuses()) == ([], []) and "is a generator" in played.told[0]

@@ -6,6 +6,7 @@ is cut short goes on where it stopped. Nothing is undone unless every step has a
     A step from the first on that is                              Its move
     named in `skip`, or covered by an undo that is                keep
     running or dirty, itself or as an undo of such a step         in the way; keep if harmless
+    not applied beyond its checkpoint, and not retried since      in the way: "partly done"
     done inside another step that has an undo                     covered by the outermost such undo
     done, with an undo                                            undo
         but a call that it made was undone on its own since       in the way: "partly undone"
@@ -24,8 +25,10 @@ from msgspec import Struct
 from snapguard._model.state import RunState
 from snapguard._model.step_state import StepState
 
-Action = Literal["undo", "covered", "keep", "running", "dirty", "no undo", "partly undone"]
-OBSTACLES: tuple[Action, ...] = ("running", "dirty", "no undo", "partly undone")
+Action = Literal[
+    "undo", "covered", "keep", "running", "dirty", "no undo", "partly undone", "partly done"
+]
+OBSTACLES: tuple[Action, ...] = ("running", "dirty", "no undo", "partly undone", "partly done")
 
 
 class Move(Struct, frozen=True):
@@ -96,11 +99,19 @@ def _undo_steps(state: RunState) -> set[int]:
 def _unsettled(state: RunState, first: int, skip: Collection[int]) -> Iterator[tuple[int, Action]]:
     for number, step in _numbered(state):
         concerns = step.began.undoes or (number,)
-        if max(concerns) >= first and (step.in_flight or step.status == "dirty"):
+        is_unsettled = step.in_flight or step.status == "dirty"
+        if max(concerns) >= first and (is_unsettled or _is_partly_done(state, step)):
             if number in skip or concerns[0] in skip or step.began.harmless:
                 yield number, "keep"
-            else:
+            elif is_unsettled:
                 yield number, "running" if step.in_flight else "dirty"
+            else:
+                yield number, "partly done"
+
+
+def _is_partly_done(state: RunState, step: StepState) -> bool:
+    has_progress = step.status == "not_applied" and state.first_attempt(step).progress_record
+    return bool(has_progress) and step in state.unfinished(step.began.identity)
 
 
 def _partly_undone(state: RunState, by_key: dict[bytes, StepState]) -> set[int]:

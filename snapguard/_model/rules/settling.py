@@ -43,6 +43,15 @@ def takes_evidence(
     return now.status == "dirty" and (applied or not (may_act_yet or is_too_soon))
 
 
+def takes_recorded_look(*, has_window: bool) -> bool:
+    """Whether `NotApplied` holds although a guarded call inside `reconcile` was only reused.
+
+    That call may have been the look itself, which then saw the past. A tool with a window has said
+    that its look must be fresh. For any other, the call may as well have fetched a setting.
+    """
+    return not has_window
+
+
 def takes_verdict(step: StepState) -> bool:
     return step.status == "dirty" or (step.status == "running" and step.is_outside)
 

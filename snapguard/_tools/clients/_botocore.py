@@ -6,6 +6,7 @@ from typing import Any
 from snapguard._tools.clients import _urllib3
 from snapguard._tools.clients.evidence import calls, frames, is_a, module_of, package_of
 from snapguard._tools.clients.reading import (
+    MALFORMED,
     NO_CONNECTION,
     Reading,
     failure,
@@ -28,6 +29,9 @@ def of_error(error: Any) -> Reading:
         error = error.__context__
     if is_a(error, "ClientError"):
         return _of_reply(error)
+    if is_a(error, "ParamValidationError") and calls(error, "botocore.client", "_make_api_call"):
+        is_unsent = not calls(error, "botocore.endpoint")
+        return refusal(MALFORMED, is_proven=is_unsent and _is_first_operation(error))
     if is_a(error, "ConnectionError") and _urllib3.never_connected(error.kwargs.get("error")):
         attempts = [
             each.get("attempts") for each in calls(error, "botocore.endpoint", "_send_request")

@@ -15,7 +15,7 @@ from snapguard._tools.clients.reading import (
 )
 
 # ProxyError is raised only while a tunnel is being set up.
-_UNSENT = ("ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError")
+_UNSENT = ("ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError", "UnsupportedProtocol")
 
 
 def of_result(response: Any) -> Reading:

@@ -42,7 +42,8 @@ def _is_in_a_helper(error: BaseException) -> bool:
             return True
         if part == "_base_client" and frame.f_code.co_name == "request":
             break
-        if part.startswith("lib.") and not part.startswith("lib.streaming."):
+        is_one_request = part.startswith("lib.streaming.") or frame.f_code.co_name == "parse"
+        if part.startswith("lib.") and not is_one_request:
             return True
         methods += part.startswith("resources.")
     return methods > 1

@@ -5,6 +5,7 @@ from typing import Any
 from snapguard._tools.clients import _urllib3
 from snapguard._tools.clients.evidence import calls, is_a
 from snapguard._tools.clients.reading import (
+    MALFORMED,
     NO_CONNECTION,
     REFUSING,
     Reading,
@@ -26,6 +27,8 @@ def of_error(error: Any) -> Reading:
     if is_a(error, "HTTPError") and response is not None:
         is_proven = sends <= 1 and _all_refused(response)
         return raised_status(response.status_code, response, is_proven=is_proven)
+    if is_a(error, "MissingSchema", "InvalidURL") and not sends:  # a redirect is inside a send
+        return refusal(MALFORMED, is_proven=bool(calls(error, "requests.models", "prepare_url")))
     if is_a(error, "ConnectionError") and _urllib3.never_connected(error):
         is_first = sends == 1 and not calls(error, "requests.hooks")  # a hook follows an answer
         return refusal(NO_CONNECTION, is_proven=is_first and _retries_refused(error.args[0]))

@@ -3,7 +3,12 @@
 from typing import Any
 
 from snapguard._tools.clients.evidence import calls, is_a
-from snapguard._tools.clients.reading import REFUSING
+from snapguard._tools.clients.reading import REFUSING, Reading, returned_status
+
+
+def of_result(response: Any) -> Reading:
+    """It is read only so that a failure is never done. A redirect may have left no trace."""
+    return returned_status(response.status, is_proven=False)
 
 
 def never_connected(error: object) -> bool:

@@ -15,6 +15,7 @@ _RESULTS = {
     ("httpx", "Response"): "httpx",
     ("httpx2", "Response"): "httpx",
     ("requests", "Response"): "requests",
+    ("urllib3", "BaseHTTPResponse"): "urllib3",
     ("aiohttp", "ClientResponse"): "aiohttp",
     ("http", "HTTPResponse"): "urllib",
     ("subprocess", "CompletedProcess"): "subprocess",

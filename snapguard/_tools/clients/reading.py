@@ -21,6 +21,7 @@ class Reading(NamedTuple):
 # The statuses by which a service says that it did nothing.
 REFUSING = frozenset({400, 401, 402, 403, 404, 405, 413, 415, 422, 429})
 NO_CONNECTION = "no connection"
+MALFORMED = "a request that the client would not send"
 
 
 def refusal(words: str, *, is_proven: bool, response: object = None) -> Reading:

@@ -23,7 +23,7 @@ from snapguard._os import signals
 from snapguard._tools.arguments import Argument
 from snapguard._tools.call import whole_number
 from snapguard._tools.policy import Policy, Rule
-from snapguard._tools.tool import Tool
+from snapguard._tools.tool import Tool, is_generator
 from snapguard.integrations._shared import late, messages
 from snapguard.integrations._shared.briefer import History, next_briefing
 from snapguard.integrations._shared.conversation import AmbientBlock, ConversationBlock
@@ -190,6 +190,11 @@ class Guarding:
     async def _perform(self, call: Invocation, rule: Rule, body: Body, driver: Driver) -> Any:
         if rule.options is None:
             return await signals.aexposed(body) if driver.is_async else signals.exposed(body)
+        if is_generator(call.function):
+            raise UsageError(
+                f"{call.name} was not called: it is a generator, and the framework would not read "
+                "it. The tool must return a list."
+            )
         return (await call.perform(rule, body, driver)).unwrap()
 
     def _late_key(self, call: Invocation) -> tuple[Any, ...]:

@@ -159,3 +159,7 @@ def test_against_moto(fate):
         assert len(s3.list_object_versions(Bucket="leads")["Versions"]) == 1
     finally:
         server.stop()
+
+
+def test_arguments_that_boto3_turns_down_are_refused(fate, service):
+    assert fate(client("sqs", service.will(200)).send_message, Queue="misspelt") == "not_applied"

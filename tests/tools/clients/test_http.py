@@ -7,6 +7,7 @@ import aiohttp
 import httpx
 import pytest
 import requests
+import urllib3
 
 from tests.tools.clients.service import DROP, GARBLE, HANG, REFUSING, redirect
 
@@ -139,3 +140,14 @@ def test_a_303_through_a_proxy_that_then_refuses_a_tunnel_is_dirty(fate, post, s
     proxy = service.will(redirect(303, closed.replace("http", "https")), 403)
     assert fate.despite_safe_errors(post, closed, proxy=proxy) == "dirty"
     assert service.requests == ["POST", "CONNECT"]
+
+
+@pytest.mark.parametrize("post", [with_httpx, with_requests])
+def test_a_url_that_the_client_turns_down_is_refused_unless_a_redirect_gave_it(fate, post, service):
+    assert fate(post, "127.0.0.1/no-scheme") == "not_applied"
+    assert fate(post, service.will(redirect(303, "gopher://127.0.0.1/x"))) == "dirty"
+
+
+def test_a_failed_response_of_urllib3_is_never_done(fate, service):
+    fates = [fate(urllib3.request, "POST", service.will(status)) for status in (200, 429, 500)]
+    assert fates == ["done", "dirty", "dirty"]

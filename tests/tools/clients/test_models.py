@@ -112,3 +112,13 @@ def test_middleware_may_have_sent_a_request_before(fate, service):
     url = service.will(200, 404)
     assert fate.despite_safe_errors(with_anthropic, url, middleware=[twice]) == "dirty"
     assert fate.got.status_code == 404
+
+
+@pytest.mark.slow
+def test_structured_output_is_one_request(fate, service):
+    def parse(url):
+        with client("OpenAI", url) as openai:
+            return openai.chat.completions.parse(**ASK)
+
+    pytest.importorskip("openai")
+    assert fate(parse, service.will(400)) == "not_applied"
