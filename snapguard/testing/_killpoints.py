@@ -5,15 +5,19 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
+from snapguard._engine.generator_bodies import GeneratorBody
+from snapguard._engine.live_step import LiveStep
 from snapguard._journal import probes
 from snapguard._journal.settings import Settings
 from snapguard._model import records as r
 from snapguard._model.step import NO_RESULT, Step
+from snapguard._tools import verdicts
 from snapguard._values.encode import dump
-from snapguard.testing._launch import VARIABLE, Launch, Plan, body_note
+from snapguard.testing._launch import VARIABLE, Launch, Plan, body_note, wait_note
 from snapguard.testing._points import Point, parse
 
 _RECORDS: dict[type, str] = {
@@ -51,22 +55,35 @@ class KillPoints(probes.Probe):
     def before_body(self, step: Step, later: object) -> None:
         with self._launch.turn():
             self._pass(Point("before", "body", step.tool, 0))
-            self._note(step).touch()
+            self._note(step.run_id, step.number, b"")
 
     def after_body(self, step: Step, result: object) -> None:
-        stored, limits = b"", Settings()
-        with suppress(Exception):
-            stored = dump(result, limits.nesting_limit, limits.result_limit)
+        note = b"" if result is NO_RESULT else _note_of_return(step, result)
         with self._launch.turn():
-            if result is not NO_RESULT:
-                self._note(step).write_bytes(b"=" + stored)
+            self._note(step.run_id, step.number, note)
             self._pass(Point("after", "body", step.tool, 0))
 
-    def _note(self, step: Step) -> Path:
-        return body_note(self._launch.folder.parent, step.run_id, step.number)
+    def after_item(self, step: Step) -> None:
+        with self._launch.turn():
+            self._pass(Point("after", "item", step.tool, 0))
+
+    def skip_wait(self, step: Step, seconds: float) -> bool:
+        """A real service may still land the effect, so the wait is real too."""
+        wait_note(self._launch.folder.parent, step.run_id, step.number).touch()
+        return False
+
+    def _note(self, run_id: str, step: int, content: bytes | None) -> None:
+        note = body_note(self._launch.folder.parent, run_id, step)
+        if content is None:
+            note.unlink(missing_ok=True)
+        else:
+            note.write_bytes(content)
 
     def _write(self, when: str, run_id: str, records: Sequence[r.Record]) -> None:
         with self._launch.turn():
+            for record in records:
+                if isinstance(record, r.Ended) and record.status == "not_applied":
+                    self._note(run_id, record.step, None)
             for index, record in enumerate(records):
                 tool = ""
                 if isinstance(record, r.Began):
@@ -91,6 +108,22 @@ class KillPoints(probes.Probe):
             launch.kill(int(launch.group.read_text()))
 
 
+def _note_of_return(step: Step, result: object) -> bytes | None:
+    """What `body_note` is to hold. A tool with `outcome` may return without having succeeded."""
+    assert isinstance(step, LiveStep)
+    options, work = step._call.tool.options, step._work
+    if options.outcome is not None and (verdict := verdicts.on_result(options, result)):
+        did_part = work.did_part or work.is_nested(verdict.evidence)
+        return None if verdict.status == "not_applied" and not did_part else b""
+    limits = Settings()
+    with suppress(Exception):
+        # By now a stream's items may have been changed, or dropped for their size.
+        if items := getattr(step._executor.active[step.number], "items", None):
+            return b"=" + bytes(items.dump())
+        return b"=" + dump(result, limits.nesting_limit, limits.result_limit)
+    return b"="
+
+
 def points_passed(launch: Launch) -> list[Point]:
     counts: Counter[str] = Counter()
     points: list[Point] = []
@@ -103,4 +136,16 @@ def points_passed(launch: Launch) -> list[Point]:
 
 def install() -> None:
     if not any(isinstance(probe, KillPoints) for probe in probes.installed):
-        probes.installed.append(KillPoints(Launch(Path(os.environ[VARIABLE]))))
+        probes.installed.append(points := KillPoints(Launch(Path(os.environ[VARIABLE]))))
+        _watch_items(points)
+
+
+def _watch_items(points: KillPoints) -> None:
+    took = GeneratorBody._took
+
+    def watched(body: GeneratorBody, *arguments: Any) -> Any:
+        item = took(body, *arguments)
+        points.after_item(body._runner.step)
+        return item
+
+    GeneratorBody._took = watched  # type: ignore[method-assign,assignment]

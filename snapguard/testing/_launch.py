@@ -67,8 +67,13 @@ class Launch:
 
 
 def body_note(trial: Path, run_id: str, step: int) -> Path:
-    """Absent until the body starts, then empty until it returns, then `=` and its result."""
+    """Absent if the body did nothing, `=` and its result if it succeeded, and otherwise empty."""
     return trial / f"body-{hashlib.sha256(id_bytes(run_id)).hexdigest()[:24]}-{step}"
+
+
+def wait_note(trial: Path, run_id: str, step: int) -> Path:
+    """Present once a call has waited in the step's window."""
+    return body_note(trial, run_id, step).with_suffix(".waited")
 
 
 def _is_locked(path: Path) -> bool:

@@ -15,7 +15,7 @@ class Point(NamedTuple):
     """A place to kill at. Counted by kind and tool, its name survives another order of threads."""
 
     when: str  # before or after
-    what: str  # a body, or the kind of record that is written
+    what: str  # a body, a stream's item, or the kind of record that is written
     tool: str  # empty if it is about no tool
     occurrence: int
 
@@ -29,6 +29,8 @@ class Point(NamedTuple):
     def describe(self) -> str:
         if self == END:
             return "after the program has finished"
+        if self.tool and self.what in ("item", "checkpoint"):  # one call can have many
+            return f"{self.when} {self.what} {self.occurrence} of {printable(self.tool)}"
         if self.tool:
             thing = "the body" if self.what == "body" else f"writing the {self.what}"
             return f"{self.when} {thing} of {printable(self.tool)}, call {self.occurrence}"

@@ -13,7 +13,7 @@ WARNING = (
     "Warning: the tools really run, again at every point. Aim them at SNAPGUARD_SWEEP_DIR or a "
     "test service, never at production."
 )
-NOT_JUDGED = "A body was cut short, so the effects were not judged."
+NOT_JUDGED = "A body was cut short or left its effect in doubt, so the effects were not judged."
 _WORDS: dict[Outcome, str] = {
     "resumed": "resumed",
     "dirty": "stopped for a decision (dirty)",

@@ -12,7 +12,7 @@ from snapguard._model.step import NO_RESULT
 from snapguard._model.step_state import StepState
 from snapguard._values.decode import Foreign, load
 from snapguard.testing._killpoints import points_passed
-from snapguard.testing._launch import Launch, Plan, body_note
+from snapguard.testing._launch import Launch, Plan, body_note, wait_note
 from snapguard.testing._points import END, Point
 from snapguard.testing._program import OVERDUE, Starter, Words, last_lines, tail
 from snapguard.testing._report import NOT_JUDGED, Outcome
@@ -114,7 +114,7 @@ class Trial:
         steps = ", ".join(map(str, doubts))
         truths = [truth for doubt in doubts if (truth := self._truth(doubt)) is not None]
         if len(truths) < len(doubts):
-            unnoticed = not has_stopped and not any(doubt.step.stopped_a_call for doubt in doubts)
+            unnoticed = not has_stopped and not any(map(self._stopped_a_call, doubts))
             if unnoticed and (failure := self._check()):
                 return failure
             return Verdict("dirty", f"Left dirty: {steps}. {NOT_JUDGED}")
@@ -125,6 +125,11 @@ class Trial:
             reason = f"{failure.reason} That is after {steps} was settled as it really went."
             return failure._replace(reason=reason)
         return Verdict("dirty", f"Left dirty: {steps}. Once that is settled, the check passes.")
+
+    def _stopped_a_call(self, doubt: _DirtyStep) -> bool:
+        """The journal has no record of a call that was told to come back after the window."""
+        waited = wait_note(self._folder, doubt.run_id, doubt.step.number)
+        return doubt.step.stopped_a_call or waited.exists()
 
     def _truth(self, doubt: _DirtyStep) -> tuple[bool, Any] | None:
         """Whether the step was applied and its result, if the sweep saw enough to know."""
