@@ -18,6 +18,10 @@ from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parent.parent
 MACHINE = "tests/proof/test_state_machine.py::test_every_history_follows_the_rules"
+OUTCOMES = "tests/proof/test_outcome_machine.py::test_every_history_of_outcomes_follows_the_rules"
+_BEYOND = "tests/proof/test_beyond_the_machines.py::"
+LINGERS = _BEYOND + "test_the_window_of_a_body_that_outlives_its_timeout_opens_when_it_ends"
+TURNS_LOOSE = _BEYOND + "test_a_tool_that_turns_loose_still_finds_its_exact_calls"
 POWER = "tests/proof/test_power_loss.py::test_all_that_a_body_depends_on_is_synced_before_it_starts"
 SWEEP = "tests/testing/test_sweep.py::test_a_correct_agent_resumes_from_every_point"
 KILL = "tests/engine/test_steps.py::test_the_idempotency_key_survives_a_kill"
@@ -78,12 +82,84 @@ BUGS = {
     "finished-call-runs-again": Bug(
         "_model/rules/admitting.py", {'call.repeat == "reuse"': "False"}, [SWEEP, MACHINE]
     ),
-    "retry-gets-a-new-key": Bug(
-        "_engine/admission.py", {"retry_of.key": "os.urandom(16)"}, [KILL, MACHINE]
-    ),
+    "retry-gets-a-new-key": Bug("_engine/admission.py", {"start.key or ": ""}, [KILL, MACHINE]),
     "lost-reply-not-repaired": Bug("_engine/opening.py", {"= session.repair": "= None"}, [MACHINE]),
     "undone-step-stays-done": Bug("_model/fold.py", {'step, "undone"': 'step, "done"'}, [MACHINE]),
 }
+
+# For the rules of outcomes, windows, keys and streams: by file, a text and what takes its place.
+_EDITS = {
+    "_model/rules/ending.py": {
+        "rejection-is-dirty": ('report.verdict == "not_applied" and', "False and"),
+        "judged-dirty-is-cleared": ('report.verdict == "not_applied" and', "True and"),
+        "rejection-clears-part-work": ("(report.did_part or report.is_nested)", "report.is_nested"),
+        "rejection-clears-children": ("(report.did_part or report.is_nested)", "report.did_part"),
+        "safe-error-clears-part-work": ("report.did_part or is_too_soon", "is_too_soon"),
+        "safe-error-ignores-outcome": ("report.has_outcome and", "False and"),
+        "safe-error-stops-at-children": ("report.has_outcome and", "True and"),
+    },
+    "_model/rules/admitting.py": {
+        "refusal-keeps-its-key": ("return is_refused and", "return False and"),
+        "safe-error-frees-its-key": (' and step.cause in ("rejected", "judged")', ""),
+        "key-freed-with-progress": ("first.progress_record or ", ""),
+        "key-freed-after-doubt": (" or first.key_was_dirty", ""),
+        "key-ages-from-last-attempt": ("alive(state.first_attempt(step),", "alive(step,"),
+        "window-not-waited-out": ('== "too soon"', "== 0"),
+        "idempotent-retry-waits": ('!= "at work"}', 'not in ("at work", "too soon")}'),
+    },
+    "_model/rules/settling.py": {
+        "not-applied-believed-early": ("window_left > 0 or ", ""),
+        "applied-doubted-early": ("(applied or not", "((applied and not is_too_soon) or not"),
+    },
+    "_model/rules/timing.py": {
+        "window-opens-at-start": ("return step.clock_ended\n", "return step.clock_began\n"),
+        "key-never-expires": (" < lifetime", ""),
+    },
+    "_model/fold.py": {
+        "progress-kept-by-attempt": ("self.first_attempt(self.step(number))", "self.step(number)"),
+    },
+    "_tools/verdicts.py": {
+        "nonsense-is-done": ('return Verdict("dirty", words, (result,))', "return None"),
+        "raising-outcome-is-done": ('return Verdict("dirty", f"its', 'return None  # f"its'),
+        "returned-rejection-is-dirty": ('"not_applied", answer', '"dirty", answer'),
+    },
+    "_values/loose.py": {
+        "loose-minds-case": (".casefold()", ""),
+        "loose-drops-spaces": ('" ".join(', '"".join('),
+    },
+    "_engine/work.py": {"child-rejection-clears-parent": ("outer.refusals += came_out", "pass")},
+    "_engine/windows.py": {
+        "wait-outlasts-timeout": ("if timeout is None else", "if True else"),
+        "death-opens-no-window": ("if timed:", "if False:"),
+    },
+    "_engine/runner.py": {
+        "no-retry-after": ("retry_after=left", "retry_after=None"),
+        "waiting-blocks-target": (
+            'type(decision) is Refuse and decision.why == "dirty"',
+            'type(decision) is WaitOut or getattr(decision, "why", 0) == "dirty"',
+        ),
+    },
+    "_engine/generator_bodies.py": {
+        "yield-is-no-work": ("work.did_part = True", "work.did_part |= False"),
+        "closed-stream-is-done": ("if is_interrupt else why", "if is_interrupt else None"),
+        "reader-is-inside-the-step": (
+            "with self._own_place:",
+            "if not self._own_place.__enter__():",
+        ),
+    },
+    "_engine/generators.py": {"reused-stream-is-empty": ("*map(Item, items), ", "")},
+    "_engine/live_step.py": {"checkpoint-is-no-work": ("did_part = True", "did_part |= False")},
+    "_engine/session.py": {"stream-outlives-its-run": ("stream.stop(self._left_behind())", "pass")},
+}
+BUGS |= {
+    name: Bug(file, {old: new}, [OUTCOMES])
+    for file, edits in _EDITS.items()
+    for name, (old, new) in edits.items()
+}
+BUGS["window-opens-at-start"].tests.append(LINGERS)
+BUGS["loose-forgets-exact-calls"] = Bug(
+    "_tools/call.py", {"identity += self._loose_": "identity = self._loose_"}, [TURNS_LOOSE]
+)
 
 # Must pass in every copy: a bug that breaks everything, or is never imported, shows nothing.
 CONTROL = "tests/test_control.py::test_the_copy_is_in_use_and_runs"

@@ -17,6 +17,7 @@ import pytest
 PROOF = Path(__file__).resolve().parent.parent / "tests" / "proof"
 PARTS = {
     "machine": ["test_state_machine.py"],
+    "outcomes": ["test_outcome_machine.py"],
     "load": ["test_load.py"],
     "interrupts": ["test_interrupts.py"],
     "power": ["test_power_loss.py"],

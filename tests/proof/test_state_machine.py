@@ -21,11 +21,11 @@ from hypothesis.stateful import (
 
 import snapguard
 from snapguard._journal import probes
-from snapguard._model import records
 from snapguard.testing import Faults, SimulatedCrash
 from tests.proof.effort import SEED, budget, tally
 from tests.proof.model import LENGTH, Model, Step
 from tests.proof.world import REPEATED, TOOLS, world
+from tests.proof.writes import Writes
 
 LEADS = st.sampled_from(["ana", "ben"])
 ERRORS = {"crash": SimulatedCrash, "timeout": snapguard.ToolTimeout, "error": ZeroDivisionError}
@@ -40,27 +40,6 @@ FAULTS = st.sampled_from(
 # Agents retry at once, and a retry is where an effect gets made twice.
 ATTEMPTS = st.lists(FAULTS, min_size=1, max_size=3)
 _run_ids = itertools.count()
-
-
-class Writes(probes.Probe):
-    """Notes idempotency keys, and fails the next write of an intent or an outcome."""
-
-    def __init__(self):
-        self.keys = []
-        self.failing = None
-
-    def before_write(self, run_id, written):
-        self.keys += [r.idempotency_key.hex() for r in written if isinstance(r, records.Began)]
-        self._fail(written, "refused")
-
-    def after_write(self, run_id, written):
-        self._fail(written, "reply lost")
-
-    def _fail(self, written, how):
-        kind = {records.Began: "intent", records.Ended: "outcome"}.get(type(written[-1]))
-        if self.failing == (kind, how):
-            self.failing = None
-            raise snapguard.StoreUnavailable("injected")
 
 
 class Agent(RuleBasedStateMachine):
