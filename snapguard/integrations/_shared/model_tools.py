@@ -12,6 +12,7 @@ from snapguard._api.run import Run
 from snapguard._model.entries import Bucket, Entry
 from snapguard._model.errors import UsageError
 from snapguard._values.redact import redact_text
+from snapguard._views.present import window_now
 
 _editing = threading.Lock()  # a refused edit is taken back, and must not take another with it
 _UNFIT = (msgspec.ValidationError, UnicodeError)
@@ -120,6 +121,11 @@ class _Resolve(_Request):
     applied: Annotated[bool, Meta(description="Whether you found that it took effect.")]
 
     def answer(self, run: Run) -> str:
+        if not self.applied and (window := window_now(run._journal, self.step)):
+            raise UsageError(
+                f"Nothing was changed, because finding nothing proves nothing yet. {window.warning} "
+                "Check again after that."
+            )
         run.resolve(self.step, self.applied)
         if self.applied:
             return f"Step {self.step} is recorded as done."
