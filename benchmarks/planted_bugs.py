@@ -22,6 +22,7 @@ OUTCOMES = "tests/proof/test_outcome_machine.py::test_every_history_of_outcomes_
 _BEYOND = "tests/proof/test_beyond_the_machines.py::"
 LINGERS = _BEYOND + "test_the_window_of_a_body_that_outlives_its_timeout_opens_when_it_ends"
 TURNS_LOOSE = _BEYOND + "test_a_tool_that_turns_loose_still_finds_its_exact_calls"
+REUSED_FAILURE = _BEYOND + "test_a_failure_that_nothing_judged_is_not_reused"
 POWER = "tests/proof/test_power_loss.py::test_all_that_a_body_depends_on_is_synced_before_it_starts"
 SWEEP = "tests/testing/test_sweep.py::test_a_correct_agent_resumes_from_every_point"
 KILL = "tests/engine/test_steps.py::test_the_idempotency_key_survives_a_kill"
@@ -121,6 +122,10 @@ _EDITS = {
     "_tools/verdicts.py": {
         "nonsense-is-done": ('return Verdict("dirty", words, (result,))', "return None"),
         "raising-outcome-is-done": ('return Verdict("dirty", f"its', 'return None  # f"its'),
+        "auto-clears-any-failure": ('== "refusal" else "dirty"\n', '!= 0 else "dirty"\n'),
+        "auto-ignores-errors": ('options.outcome == "auto"', "False"),
+        "auto-trusts-a-late-refusal": ('== "refusal" else "dirty",', '!= 0 else "dirty",'),
+        "safe-error-clears-a-late-refusal": (', "doubtful refusal")', ",)"),
         "returned-rejection-is-dirty": ('"not_applied", answer', '"dirty", answer'),
     },
     "_values/loose.py": {
@@ -157,6 +162,9 @@ BUGS |= {
     for name, (old, new) in edits.items()
 }
 BUGS["window-opens-at-start"].tests.append(LINGERS)
+BUGS["failure-is-reused"] = Bug(
+    "_tools/verdicts.py", {"return reading.words": "return None"}, [REUSED_FAILURE]
+)
 BUGS["loose-forgets-exact-calls"] = Bug(
     "_tools/call.py", {"identity += self._loose_": "identity = self._loose_"}, [TURNS_LOOSE]
 )

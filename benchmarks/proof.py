@@ -1,4 +1,4 @@
-"""The long form of snapguard's own proof: the state machine, load, interrupts and fuzzers.
+"""The long form of snapguard's own proof: the state machines, load, interrupts and fuzzers.
 
     python benchmarks/proof.py [--effort 10] [--seed N] [PART ...]
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tests.proof.effort import tally
-from tests.proof.provider import ANSWERS, ERRORS, KINDS, WHOLE, provider
+from tests.proof.provider import ANSWERS, ERRORS, HTTP, KINDS, WHOLE, provider
 
-REFUSALS = ("rejected", "says not_applied", "says Rejected")
+REFUSALS = ("rejected", "says not_applied", "says Rejected", "returns 404", "raises 404")
 READERS = ("closed", "dropped", "left open")  # how a stream is left after its first item
 _PARTS = ("checkpoint", "yield", "done child", "dirty child")
 CHILDREN = {
@@ -21,7 +21,7 @@ CHILDREN = {
 }
 # What the default effort must reach.
 RULES = [
-    *(f"ending: {ending}" for ending in (*ANSWERS, *ERRORS, *READERS, "store error")),
+    *(f"ending: {ending}" for ending in (*ANSWERS, *ERRORS | HTTP, *READERS, "store error")),
     *(f"{claim} after a {part}" for claim in ("refusal", "safe error") for part in _PARTS),
     *(f"{end} passed on from a child" for end in ("rejected", "says not_applied", "safe error")),
     *("refusal after a refused child", "safe error around a child, with no outcome"),
@@ -188,7 +188,7 @@ def fate(kind, script):
     claim = "safe error" if ending == "safe error" else "refusal"
     if script.first in ("checkpoint", "yield"):
         return "dirty", f"{claim} after a {script.first}"
-    if child and claim == "safe error" and not kind.outcome:
+    if child and claim == "safe error" and not (kind.outcome or kind.auto):
         return "not_applied", "safe error around a child, with no outcome"
     if child and script.first.endswith("passed on"):
         return "dirty", f"{ending} passed on from a child"

@@ -3,6 +3,8 @@
 import itertools
 from typing import NamedTuple
 
+import httpx
+
 from snapguard import Applied, NotApplied, Rejected, current_step, guard
 from snapguard._journal import probes
 from snapguard.testing import SimulatedCrash
@@ -28,14 +30,39 @@ class Effect(NamedTuple):
     shows_at: float
 
 
+class Unsent(Exception):
+    """An error that only `safe_errors` knows."""
+
+
 class Pause(Exception):
     """What LangGraph raises to stop a body that it will start again."""
 
 
 Pause.__module__, Pause.__name__, Pause.__qualname__ = "langgraph", *["GraphBubbleUp"] * 2
+
+
+def _response(status, *earlier):
+    request = httpx.Request("POST", "https://provider.invalid/")  # it is never sent
+    return httpx.Response(status, request=request, history=list(map(_response, earlier)))
+
+
+def _status_error(*statuses):
+    response = _response(*statuses)
+    return httpx.HTTPStatusError("failed", request=response.request, response=response)
+
+
+# The endings that only `outcome="auto"` can read.
+HTTP = {
+    "returns 404": lambda: _response(404),
+    "returns 503": lambda: _response(503),
+    "returns 404 after a 303": lambda: _response(404, 303),
+    "raises 404": lambda: _status_error(404),
+    "raises 404 after a 303": lambda: _status_error(404, 303),
+}
 ERRORS = {
+    **{ending: make for ending, make in HTTP.items() if ending.startswith("raises")},
     "rejected": Rejected,
-    "safe error": ConnectionRefusedError,
+    "safe error": Unsent,
     "error": ZeroDivisionError,
     "crash": SimulatedCrash,
     "pause": Pause,
@@ -152,7 +179,9 @@ class Provider(probes.Probe):
 
     def result(self):
         items = list(self.work())
-        if self.script.first != "child refusal, passed on":
+        if self.script.ending in HTTP:
+            self.came_out = HTTP[self.script.ending]()
+        elif self.script.first != "child refusal, passed on":
             self.came_out = items
         return self.came_out
 
@@ -165,7 +194,8 @@ class Kind(NamedTuple):
 
     form: str = "blocking"
     safe: bool = True
-    outcome: bool = False
+    outcome: bool = False  # a function
+    auto: bool = False
     reconcile: bool = False
     window: float = 0
     timeout: float | None = None
@@ -187,6 +217,7 @@ KINDS = {
     ),
     "pay": Kind(key_life=KEY_LIFE),
     "order": Kind("async", outcome=True, reconcile=True, window=WINDOW, key_life=KEY_LIFE),
+    "post": Kind(auto=True, reconcile=True),
     "export": Kind("stream", reconcile=True, window=WINDOW),
     "feed": Kind("async stream", outcome=True, key_life=float("inf")),
 }
@@ -206,7 +237,7 @@ def call_of(tool, text):
     return tool, word if kind.loose and not kind.target else text
 
 
-@guard(safe_errors=ConnectionRefusedError, outcome=lambda got: "not_applied" if got else "done")
+@guard(safe_errors=Unsent, outcome=lambda got: "not_applied" if got else "done")
 def note(number, ending):
     if ending in ERRORS:
         raise ERRORS[ending]()
@@ -231,8 +262,8 @@ def _guarded(name, kind):
     return guard(
         forms[kind.form],
         name=name,
-        safe_errors=(ConnectionRefusedError, Rejected) if kind.safe else None,
-        outcome=provider.judge if kind.outcome else None,
+        safe_errors=(Unsent, Rejected, httpx.HTTPStatusError) if kind.safe else None,
+        outcome=provider.judge if kind.outcome else "auto" if kind.auto else None,
         verify=provider.verify if kind.outcome else None,
         reconcile=provider.look if kind.reconcile else None,
         settle_after=kind.window or None,

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tests.proof.outcome_model import CHILDREN, READERS, REFUSALS, fate
-from tests.proof.provider import ANSWERS, KINDS, TEXTS, Script
+from tests.proof.provider import ANSWERS, HTTP, KINDS, TEXTS, Script
 
 # The engine leaves that step dirty, where a plain function's is not applied.
 SKIP_A_STREAMS_PAUSE_AFTER_A_CHECKPOINT = True
@@ -16,11 +16,13 @@ class Try(NamedTuple):
     script: Script
     after: float = 0  # seconds that pass first
     down: float = 0  # seconds from a crash until someone notices it
+    text: str | None = None  # if it spells the argument another way
 
 
 def _scripts(kind):
     """Every script that is honest, and that a tool of this kind can follow."""
     answers = [answer for answer in ANSWERS if kind.outcome and answer != "done"]
+    answers += HTTP if kind.auto else ()
     for ending in ("rejected", "safe error", "pause", "error", "crash", "done", *answers):
         is_a_no = ending in (*REFUSALS, "safe error", "pause")
         children = CHILDREN if ending in (*REFUSALS, "safe error") else ()
@@ -93,3 +95,6 @@ def tour(dice):
     for tool, kind in KINDS.items():
         for opening in _openings(kind):
             yield _story(dice, tool, opening)
+    for tool in ("book", "patch", "pay"):
+        yield tool, None, [Try(Script(), text=text) for text in TEXTS]
+    yield "book", None, [Try(Script("error"), text=text) for text in TEXTS]

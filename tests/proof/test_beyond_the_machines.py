@@ -1,5 +1,6 @@
-"""Rules that no history reaches: they take a body in another thread, or a tool that changes."""
+"""Rules that no history reaches: each takes a tool unlike those of the machines."""
 
+import subprocess
 import threading
 
 import pytest
@@ -52,3 +53,11 @@ def test_a_tool_that_turns_loose_still_finds_its_exact_calls():
         with snapguard.run("r"):
             guard(lambda to: sent.append(to), name="send", match=match)("Ana")
     assert sent == ["Ana"]
+
+
+def test_a_failure_that_nothing_judged_is_not_reused():
+    deploy = guard(lambda: subprocess.run(["false"]), name="deploy")
+    with snapguard.run("r") as run:
+        assert (deploy().returncode, run.step(1).status) == (1, "done")
+        with pytest.raises(snapguard.AlreadyDone, match="Give the tool outcome"):
+            deploy()

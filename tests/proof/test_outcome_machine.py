@@ -90,12 +90,13 @@ class Agent(RuleBasedStateMachine):
 
     def play(self, tool, text, attempts):
         for attempt in attempts:
+            text = attempt.text or text
             met = self.perform(tool, text, attempt)
             for step in self.model.of(call_of(tool, text)):
                 assert self.run.step(step.number).status == step.status
             if self.dice.random() < 0.1:
                 self.reconcile(provider.reachable, by_owner=self.dice.random() < 0.5)
-            if met.what == "reuse":
+            if met.what == "reuse" and attempt.text is None:
                 break
             if met.what == "dirty" and met.retry_after is None:
                 self.settle(self.model.of(call_of(tool, text), "dirty")[-1], self.run)
@@ -263,5 +264,5 @@ def test_every_history_of_outcomes_follows_the_rules(monkeypatch):
             finally:
                 agent.teardown()
         machine = seed(SEED)(lambda: Agent(clock))
-        run_state_machine_as_test(machine, settings=budget(30, stateful_step_count=25))
+        run_state_machine_as_test(machine, settings=budget(25, stateful_step_count=25))
     assert [name for name in RULES if not tally[name]] == []

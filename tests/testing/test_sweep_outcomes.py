@@ -130,6 +130,17 @@ def test_an_outcome_that_takes_a_failure_for_nothing_is_reported():
     assert both_forms(source, ["sent"], "after-outcome:send:1") == ("resumed", "failed")
 
 
+def test_a_command_that_failed_is_not_settled_as_done_under_auto():
+    source = """
+        import subprocess
+
+        with snapguard.run("r"):
+            guard(lambda: subprocess.run(["false"]), name="deploy", outcome="auto")()
+    """
+    (result,) = swept(source, [], "after-body:deploy:1").values()
+    assert not is_judged(result)
+
+
 def test_a_key_that_is_spelled_anew_needs_a_loose_match():
     source = """
         @guard(match="loose" if SAFE else "exact")
