@@ -10,6 +10,7 @@ from snapguard._journal import probes
 from snapguard.testing import SimulatedCrash
 
 WINDOW, PATIENCE, KEY_LIFE = 100, 61.7, 300
+_ROUNDING = 1e-6  # or an effect with no lag could show just after its body's end
 WHOLE = "whole"  # the effect that completes a call. The pieces before it are numbered
 
 
@@ -112,7 +113,7 @@ class Provider(probes.Probe):
         born, made = self.keys[current_step().idempotency_key]
         if (self.call, part) not in made or self.now - born >= KINDS[self.call[0]].key_life:
             made.add((self.call, part))
-            self.effects.append(Effect(self.call, part, self.now + shows_in))
+            self.effects.append(Effect(self.call, part, self.now + shows_in - _ROUNDING))
 
     def clean_up(self, call, progress):
         """Take back the pieces that no checkpoint covers."""
