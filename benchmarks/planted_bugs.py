@@ -7,6 +7,7 @@ a test that is named for a bug passes with that bug in place. The work tree is o
 """
 
 import argparse
+import compileall
 import os
 import shutil
 import subprocess
@@ -230,6 +231,7 @@ def name_of(test):
 def take_copy(folder):
     for name in ("snapguard", "tests"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+    compileall.compile_dir(folder / "snapguard", quiet=2)  # once, and not in each bug's copy
     shutil.copy(ROOT / "pyproject.toml", folder)
     (folder / CONTROL.partition("::")[0]).write_text(_CONTROL_SOURCE)
 

@@ -84,7 +84,7 @@ class Agent(RuleBasedStateMachine):
     @rule(luck=st.integers())
     def call(self, luck):
         # Hypothesis repeats its draws, so the history so far goes into the seed.
-        self.dice.seed(f"{luck} {provider.now} {self.dice.random()}")
+        self.dice.seed(f"{luck} {provider.ticked} {self.dice.random()}")
         note(f"  {(told := story(self.dice))}")
         self.play(*told)
 
