@@ -24,6 +24,7 @@ _BEYOND = "tests/proof/test_beyond_the_machines.py::"
 LINGERS = _BEYOND + "test_the_window_of_a_body_that_outlives_its_timeout_opens_when_it_ends"
 TURNS_LOOSE = _BEYOND + "test_a_tool_that_turns_loose_still_finds_its_exact_calls"
 REUSED_FAILURE = _BEYOND + "test_a_failure_that_nothing_judged_is_not_reused"
+HANGS = _BEYOND + "test_nothing_waits_for_a_suspended_stream"
 POWER = "tests/proof/test_power_loss.py::test_all_that_a_body_depends_on_is_synced_before_it_starts"
 SWEEP = "tests/testing/test_sweep.py::test_a_correct_agent_resumes_from_every_point"
 KILL = "tests/engine/test_steps.py::test_the_idempotency_key_survives_a_kill"
@@ -155,7 +156,6 @@ _EDITS = {
     },
     "_engine/generators.py": {"reused-stream-is-empty": ("*map(Item, items), ", "")},
     "_engine/live_step.py": {"checkpoint-is-no-work": ("did_part = True", "did_part |= False")},
-    "_engine/session.py": {"stream-outlives-its-run": ("stream.stop(self._left_behind())", "pass")},
 }
 BUGS |= {
     name: Bug(file, {old: new}, [OUTCOMES])
@@ -163,6 +163,12 @@ BUGS |= {
     for name, (old, new) in edits.items()
 }
 BUGS["window-opens-at-start"].tests.append(LINGERS)
+BUGS["stream-outlives-its-run"] = Bug(
+    "_engine/session.py", {"stream.stop(self._left_behind())": "pass"}, [HANGS]
+)
+BUGS["call-waits-for-own-stream"] = Bug(
+    "_engine/waiting.py", {"ancestors, *held)": "ancestors,)"}, [HANGS]
+)
 BUGS["failure-is-reused"] = Bug(
     "_tools/verdicts.py", {"return reading.words": "return None"}, [REUSED_FAILURE]
 )

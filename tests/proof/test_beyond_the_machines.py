@@ -1,4 +1,4 @@
-"""Rules that no history reaches: each takes a tool unlike those of the machines."""
+"""Rules that the state machines do not reach, or whose breach would only hang them."""
 
 import subprocess
 import threading
@@ -10,6 +10,7 @@ import snapguard
 from snapguard import NotApplied, guard
 from snapguard._journal import probes
 from snapguard._model import records
+from tests.support import python, script
 
 
 class BodyEnd(probes.Probe):
@@ -61,3 +62,21 @@ def test_a_failure_that_nothing_judged_is_not_reused():
         assert (deploy().returncode, run.step(1).status) == (1, "done")
         with pytest.raises(snapguard.AlreadyDone, match="Give the tool outcome"):
             deploy()
+
+
+def test_nothing_waits_for_a_suspended_stream():
+    program = script("""
+        @guard
+        def rows():
+            yield from "ab"
+
+        signal.alarm(10)
+        with snapguard.run("r"):
+            next(left_open := rows())
+            try:
+                next(rows())
+            except snapguard.UsageError:
+                print("refused")
+        print(snapguard.connect().operate("r").step(1).status)
+    """)
+    assert python(program).stdout.split() == ["refused", "dirty"]
