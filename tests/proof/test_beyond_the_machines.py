@@ -67,16 +67,19 @@ def test_a_failure_that_nothing_judged_is_not_reused():
 def test_nothing_waits_for_a_suspended_stream():
     program = script("""
         @guard
-        def rows():
-            yield from "ab"
+        async def rows():
+            yield "a"
+
+        async def main():
+            with snapguard.run("r"):
+                await anext(left_open := rows())
+                try:
+                    await anext(rows())
+                except snapguard.UsageError:
+                    print("refused")
+            print(snapguard.connect().operate("r").step(1).status)
 
         signal.alarm(10)
-        with snapguard.run("r"):
-            next(left_open := rows())
-            try:
-                next(rows())
-            except snapguard.UsageError:
-                print("refused")
-        print(snapguard.connect().operate("r").step(1).status)
+        asyncio.run(main())
     """)
     assert python(program).stdout.split() == ["refused", "dirty"]
