@@ -67,6 +67,8 @@ def _openings(kind):
     yield [Try(Script("crash", lag=lag), down=131.9), Try(refused)]
     yield [Try(Script("error", takes=131.9, lag=lag)), Try(refused)]
     yield [Try(Script("error", False)), Try(refused), Try(refused)]
+    if kind.window:
+        yield [Try(Script("crash", False)), Try(refused, 57.1)]
     if kind.key_life:
         yield [Try(Script("error", False)), Try(Script("error"), 211.3), Try(refused, 131.9)]
 
