@@ -108,7 +108,7 @@ _EDITS = {
         "key-freed-after-doubt": (" or first.key_was_dirty", ""),
         "key-ages-from-last-attempt": ("alive(state.first_attempt(step),", "alive(step,"),
         "window-not-waited-out": ('== "too soon"', "== 0"),
-        "idempotent-retry-waits": ('!= "at work"}', 'not in ("at work", "too soon")}'),
+        "live-key-skips-the-window": ('== "too soon"', '== "too soon" and not call.idempotent_for'),
     },
     "_model/rules/settling.py": {
         "not-applied-believed-early": ("window_left > 0 or ", ""),

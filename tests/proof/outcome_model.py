@@ -28,7 +28,8 @@ RULES = [
     *("keys freed", "keys kept for doubt", "keys kept for progress", "loose matches"),
     *("Applied believed in a window", "NotApplied doubted, and an effect on its way"),
     *("NotApplied believed after a window", "reconciles inside a window", "windows waited out"),
-    *("waits ended by a late effect", "waits ended by the timeout", "retries that skip a window"),
+    *("waits ended by a late effect", "waits ended by the timeout"),
+    "windows waited out under a live key",
     *("bodies longer than their window", "deaths recorded a window late"),
     *("retries under a live key", "keys old by their first attempt only"),
     *("progress seen by a retry", "progress seen by reconcile"),
@@ -116,13 +117,6 @@ class OutcomeModel:
         self._ask_for(call, now)
         if not (dirty := self.of(call, "dirty")):
             return self._go_on(call)
-        if now - dirty[-1].key.born < kind.key_life:
-            tally["retries under a live key"] += 1
-            tally["retries that skip a window"] += dirty[-1].window_left(now) > 0
-            return Forecast("run")
-        if kind.key_life:
-            tally["keys too old to retry under"] += 1
-            tally["keys old by their first attempt only"] += now - dirty[-1].opened < kind.key_life
         left = dirty[-1].window_left(now)
         wait = min(left, kind.timeout or left)
         if wait:
@@ -134,10 +128,18 @@ class OutcomeModel:
         if wait < left:
             tally["waits ended by the timeout"] += 1
             return Forecast("dirty", wait, wait, retry_after=left - wait)
-        if dirty := self.of(call, "dirty"):
+        is_alive = now + wait - dirty[-1].key.born < kind.key_life
+        tally["windows waited out under a live key"] += is_alive and wait > 0
+        if not (dirty := self.of(call, "dirty")):
+            tally["windows waited out"] += 1
+        elif is_alive:
+            tally["retries under a live key"] += 1
+        else:
+            is_recent = now + wait - dirty[-1].opened < kind.key_life
+            tally["keys too old to retry under"] += bool(kind.key_life)
+            tally["keys old by their first attempt only"] += is_recent
             dirty[-1].blocks = True
             return Forecast("dirty", wait, wait)
-        tally["windows waited out"] += 1
         return Forecast("run", wait, wait)
 
     def _go_on(self, call):
