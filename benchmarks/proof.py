@@ -1,4 +1,4 @@
-"""The long form of snapguard's own proof: the state machine, load, interrupts and fuzzers.
+"""The long form of snapguard's own proof: the state machines, load, interrupts and fuzzers.
 
     python benchmarks/proof.py [--effort 10] [--seed N] [PART ...]
 
@@ -17,6 +17,7 @@ import pytest
 PROOF = Path(__file__).resolve().parent.parent / "tests" / "proof"
 PARTS = {
     "machine": ["test_state_machine.py"],
+    "outcomes": ["test_outcome_machine.py"],
     "load": ["test_load.py"],
     "interrupts": ["test_interrupts.py"],
     "power": ["test_power_loss.py"],
