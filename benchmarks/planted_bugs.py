@@ -175,6 +175,43 @@ BUGS["failure-is-reused"] = Bug(
 BUGS["loose-forgets-exact-calls"] = Bug(
     "_tools/call.py", {"identity += self._loose_": "identity = self._loose_"}, [TURNS_LOOSE]
 )
+_WINDOWS = "tests/engine/test_windows.py::"
+_CHECKPOINTS = "tests/engine/test_checkpoints.py::"
+BUGS["timeout-is-for-each-item"] = Bug(
+    "_engine/generator_bodies.py",
+    {
+        "        self._items.add(item)\n": "        self._items.add(item)\n        self._deadline = None\n"
+    },
+    ["tests/api/test_guarded_generators.py::test_the_timeout_covers_the_whole_stream[async]"],
+)
+BUGS["replaced-owner-checkpoints"] = Bug(
+    "_engine/live_step.py",
+    {
+        "self._executor.check_may_start(draft)": "pass",
+        "if not draft.state.step(self.number).in_flight": "if False",
+    },
+    [_CHECKPOINTS + "test_a_replaced_owner_cannot_checkpoint"],
+)
+BUGS["rollback-passes-over-progress"] = Bug(
+    "_model/rules/rollback.py",
+    {"return bool(has_progress) and": "return False and"},
+    [_CHECKPOINTS + "test_work_up_to_a_checkpoint_stands_in_the_way_of_a_rollback[sync]"],
+)
+BUGS["wait-hangs-on-a-frozen-clock"] = Bug(
+    "_engine/windows.py",
+    {" or lag >= _LONGEST_LAG": ""},
+    [_WINDOWS + "test_freezegun_moves_the_window_and_no_wait_hangs[sync]"],
+)
+BUGS["postgres-goes-by-the-local-clock"] = Bug(
+    "_stores/postgres/log.py",
+    {"float(self._server.ask(_NOW)[0][0])": "__import__('time').time()"},
+    [_WINDOWS + "test_on_postgres_a_machines_own_clock_changes_nothing[sync-2]"],
+)
+BUGS["recorded-look-is-believed"] = Bug(
+    "_model/rules/settling.py",
+    {"return not has_window": "return True"},
+    [_WINDOWS + "test_a_look_that_was_answered_from_the_record[sync-None-reuse-1e-06-dirty]"],
+)
 
 # Must pass in every copy: a bug that breaks everything, or is never imported, shows nothing.
 CONTROL = "tests/test_control.py::test_the_copy_is_in_use_and_runs"

@@ -45,6 +45,7 @@ _ACTION_WORDS = {
     "dirty": "in the way: may or may not have happened",
     "no undo": "in the way: no undo is loaded",
     "partly undone": "in the way: partly undone already",
+    "partly done": "in the way: done only up to its checkpoint",
 }
 _REMEDIES = {
     "running": " Wait for it.",

@@ -13,6 +13,7 @@ from snapguard._engine.bodies import Body
 from snapguard._engine.context import Place
 from snapguard._engine.drivers import ASYNCIO, BLOCKING, drive, wait_for, within
 from snapguard._engine.endings import Ending
+from snapguard._journal import probes
 from snapguard._model.step import NO_RESULT
 from snapguard._os import signals, threads
 from snapguard._os.clock import Deadline
@@ -83,6 +84,8 @@ class GeneratorBody:
         self._runner.work.did_part = True
         self._note(given)
         self._items.add(item)
+        for probe in probes.installed:
+            probe.after_item(self._runner.step)
         return Item(item)
 
     def _note(self, given: Ending) -> None:

@@ -123,9 +123,9 @@ class Stream:
 
     def is_read_here(self) -> bool:
         assert self._runner is not None
-        # anyio's pool, which Starlette uses, asks for each item in whichever thread is free.
-        is_lent = type(threading.current_thread()).__name__ == "WorkerThread"
-        is_its_thread = self._runner.thread == threading.get_ident() and not is_lent
+        is_its_thread = (
+            self._runner.thread == threading.get_ident() and not streams.is_in_anyio_pool()
+        )
         is_its_task = self._task is None or self._task is streams.running_task()
         return self._idle_since is not None and is_its_thread and is_its_task
 

@@ -252,7 +252,7 @@ class Runner:
         error = ending.error or endings.unfinished_error(ending.result, call.tool.name, self.number)
         if error is not None:
             was_cancelled = self.phase == "running" and bool(self._step and self._step.timed_out)
-            has_yielded = self.items is not None and self.work.did_part
+            has_yielded = self.items is not None and self.items.has_any
             how = endings.how_it_failed(error, was_cancelled=was_cancelled, has_yielded=has_yielded)
             job = await self._report_failure(self._of_error(how, error), driver)
             ending = Ending(error=error)

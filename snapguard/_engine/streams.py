@@ -88,6 +88,11 @@ def _running_loop() -> Any:
     return (asyncio := sys.modules.get("asyncio")) and asyncio._get_running_loop()
 
 
+def is_in_anyio_pool() -> bool:
+    """That pool, which Starlette uses, asks for each item in whichever thread is free."""
+    return type(threading.current_thread()).__name__ == "WorkerThread"
+
+
 def running_task() -> Any:
     return sys.modules["asyncio"].current_task() if _running_loop() else None
 

@@ -5,6 +5,7 @@ from concurrent.futures import Future
 
 from snapguard._engine.drivers import Driver
 from snapguard._engine.executor import Executor, OpenStream, Underway
+from snapguard._engine.streams import is_in_anyio_pool
 from snapguard._model.errors import UsageError
 from snapguard._model.rules import admitting
 from snapguard._tools.call import Call
@@ -26,7 +27,9 @@ async def for_step(
     held = _streams_read_here(executor)
     waits[call] = (*call.request.ancestors, *held), number
     try:
-        blocks_its_loop = not driver.is_async and step.thread == threading.get_ident()
+        stream = executor.streams.get(number)
+        is_its_thread = step.thread == threading.get_ident()
+        blocks_its_loop = is_its_thread and not (driver.is_async or (stream and is_in_anyio_pool()))
         if not end.done() and (blocks_its_loop or admitting.is_endless(call, waits.copy())):
             advice = "Make the call after that step has ended."
             if number in held:
@@ -35,7 +38,7 @@ async def for_step(
                 f"This call of {call.tool.name} would wait for step {number}, which cannot finish "
                 f"until the call returns. {advice}"
             )
-        if (stream := executor.streams.get(number)) is None:
+        if stream is None:
             await driver.wait(end)
         while stream is not None and not end.done():
             await _for_stream(call, number, stream, driver, end)

@@ -40,6 +40,9 @@ class Probe:
         If the probe stops it, `later` runs it unrecorded, and may return something to await.
         """
 
+    def after_item(self, step: Step) -> None:
+        """A generator has yielded, and its reader has yet to get the item."""
+
     def after_body(self, step: Step, result: object) -> None:
         """The body has ended and nothing about that is recorded. `NO_RESULT` if it raised."""
 

@@ -18,6 +18,7 @@ class Items:
 
     def __init__(self, options: Options, limits: Settings) -> None:
         self.live: list[Any] = []
+        self.has_any = False
         self.returned: Any = None
         self.failure: Any = None  # the first item that "auto" takes for one
         self._limits = limits
@@ -28,6 +29,7 @@ class Items:
         self._loss: Exception | None = None
 
     def add(self, item: Any) -> None:
+        self.has_any = True
         if self._is_read and (reading := clients.of_result(item)) and reading.shows != "success":
             self.failure, self._is_read = item, False
         if self._loss is None or self._is_needed:

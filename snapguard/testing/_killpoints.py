@@ -5,11 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
-from snapguard._engine.generator_bodies import GeneratorBody
 from snapguard._engine.live_step import LiveStep
 from snapguard._journal import probes
 from snapguard._journal.settings import Settings
@@ -112,13 +110,15 @@ def _note_of_return(step: Step, result: object) -> bytes | None:
     """What `body_note` is to hold. A tool with `outcome` may return without having succeeded."""
     assert isinstance(step, LiveStep)
     options, work = step._call.tool.options, step._work
-    if options.outcome is not None and (verdict := verdicts.on_result(options, result)):
+    items = getattr(step._executor.active[step.number], "items", None)
+    judged = result if items is None or items.failure is None else items.failure
+    if options.outcome is not None and (verdict := verdicts.on_result(options, judged)):
         did_part = work.did_part or work.is_nested(verdict.evidence)
         return None if verdict.status == "not_applied" and not did_part else b""
     limits = Settings()
     with suppress(Exception):
         # By now a stream's items may have been changed, or dropped for their size.
-        if items := getattr(step._executor.active[step.number], "items", None):
+        if items is not None:
             return b"=" + bytes(items.dump())
         return b"=" + dump(result, limits.nesting_limit, limits.result_limit)
     return b"="
@@ -136,16 +136,4 @@ def points_passed(launch: Launch) -> list[Point]:
 
 def install() -> None:
     if not any(isinstance(probe, KillPoints) for probe in probes.installed):
-        probes.installed.append(points := KillPoints(Launch(Path(os.environ[VARIABLE]))))
-        _watch_items(points)
-
-
-def _watch_items(points: KillPoints) -> None:
-    took = GeneratorBody._took
-
-    def watched(body: GeneratorBody, *arguments: Any) -> Any:
-        item = took(body, *arguments)
-        points.after_item(body._runner.step)
-        return item
-
-    GeneratorBody._took = watched  # type: ignore[method-assign,assignment]
+        probes.installed.append(KillPoints(Launch(Path(os.environ[VARIABLE]))))

@@ -273,8 +273,9 @@ def test_an_async_bodys_scope_reaches_its_threads_and_tasks():
     assert (asyncio.run(main()), len(sent)) == ([None, 1, 1], 2)
 
 
-def test_a_call_that_would_wait_for_its_own_stream_is_refused(kind):
-    rows = kind(acting(1, 2))
+@pytest.mark.parametrize("timeout", [None, 60])
+def test_a_call_that_would_wait_for_its_own_stream_is_refused(timeout):
+    rows = guard(acting(1, 2), timeout=timeout)
     with snapguard.run("r"):
         next(items := rows())
         raises(UsageError, next, rows()).match("read it to its end")
@@ -289,7 +290,7 @@ def test_another_thread_or_task_waits_and_reuses():
 
     async def main():
         await anext(items := arows())
-        with pytest.raises(UsageError):
+        with pytest.raises(UsageError, match="read it to its end"):
             await read()
         other = asyncio.create_task(read())
         while not run._session.waits:

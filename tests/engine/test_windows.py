@@ -63,6 +63,7 @@ def test_the_timeout_ends_the_wait_and_blocks_no_target(run, tool):
     assert [entry.target for entry in run.ledger.pending()] == ["ana"]
 
 
+@pytest.mark.timeout(60)
 def test_freezegun_moves_the_window_and_no_wait_hangs(run, tool):
     send = tool(OSError(), "sent", reconcile=nothing_there, settle_after=DAY)
     with freeze_time("2030-01-01") as clock:

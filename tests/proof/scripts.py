@@ -5,8 +5,6 @@ from typing import NamedTuple
 from tests.proof.outcome_model import CHILDREN, READERS, REFUSALS, fate
 from tests.proof.provider import ANSWERS, HTTP, KINDS, TEXTS, Script
 
-# The engine leaves that step dirty, where a plain function's is not applied.
-SKIP_A_STREAMS_PAUSE_AFTER_A_CHECKPOINT = True
 # No sum of a few of these is the exact length of a window or of a key's life.
 SECONDS = [0, 0, 0, 0, 23.3, 57.1, 131.9, 211.3, 331.7]
 _LAGS = [0, 13.7, 47.3, 99.1]
@@ -41,18 +39,12 @@ def _scripts(kind):
         yield Script(ending, False, "yield")
 
 
-def _is_skipped(kind, script):
-    is_such_a_pause = kind.is_stream and (script.ending, script.first) == ("pause", "checkpoint")
-    return is_such_a_pause and SKIP_A_STREAMS_PAUSE_AFTER_A_CHECKPOINT
-
-
 def _by_rule():
     """The scripts by the rule that ends them and by tool, so that each rule is as likely."""
     rules = {}
     for tool, kind in KINDS.items():
         for script in _scripts(kind):
-            if not _is_skipped(kind, script):
-                rules.setdefault(fate(kind, script)[1], {}).setdefault(tool, []).append(script)
+            rules.setdefault(fate(kind, script)[1], {}).setdefault(tool, []).append(script)
     return list(rules.values())
 
 
@@ -62,8 +54,7 @@ _RULES = _by_rule()
 def _openings(kind):
     """Beginnings that chance would seldom find."""
     refused, lag = Script("rejected", False), _LAGS[-1] if kind.window else 0
-    if not _is_skipped(kind, paused := Script("pause", False, "checkpoint")):
-        yield [Try(paused), Try(refused), Try(refused)]
+    yield [Try(Script("pause", False, "checkpoint")), Try(refused), Try(refused)]
     yield [Try(Script("crash", lag=lag), down=131.9), Try(refused)]
     yield [Try(Script("error", takes=131.9, lag=lag)), Try(refused)]
     yield [Try(Script("error", False)), Try(refused), Try(refused)]

@@ -14,7 +14,7 @@ def test_a_bug_can_be_planted_in_todays_source(name):
     clean = (ROOT / "snapguard" / bug.file).read_text()
     assert ast.dump(ast.parse(planted(bug))) != ast.dump(ast.parse(clean))
     for file, _, test in (test.partition("::") for test in bug.tests):
-        assert f"def {test}(" in (ROOT / file).read_text()
+        assert f"def {test.partition('[')[0]}(" in (ROOT / file).read_text()
 
 
 @pytest.mark.parametrize("anchor", ["not in the file", "import"])
