@@ -179,9 +179,7 @@ _WINDOWS = "tests/engine/test_windows.py::"
 _CHECKPOINTS = "tests/engine/test_checkpoints.py::"
 BUGS["timeout-is-for-each-item"] = Bug(
     "_engine/generator_bodies.py",
-    {
-        "        self._items.add(item)\n": "        self._items.add(item)\n        self._deadline = None\n"
-    },
+    {"self._items.add(item)": "self._deadline = self._items.add(item)"},
     ["tests/api/test_guarded_generators.py::test_the_timeout_covers_the_whole_stream[async]"],
 )
 BUGS["replaced-owner-checkpoints"] = Bug(

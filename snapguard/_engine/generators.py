@@ -1,5 +1,6 @@
 """A guarded generator's call: one step, from its first item until it ends or is closed."""
 
+import contextvars
 import logging
 import threading
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from snapguard._engine.generator_bodies import AsyncBody, BlockingBody, Generato
 from snapguard._engine.runner import Runner
 from snapguard._engine.session import Session
 from snapguard._model.errors import AlreadyDone, SnapguardError, UsageError
-from snapguard._os import signals, threads
+from snapguard._os import collector, signals, threads
 from snapguard._os.clock import steady
 from snapguard._tools.tool import Bound, Tool
 
@@ -63,6 +64,7 @@ class Stream:
                 self._release()
                 return await self.advance(_NOTHING)
             signals.deliver()  # the last moment at which nothing has happened
+            collector.watch()
             self._runner.start()
             self._body = (AsyncBody if self._driver.is_async else BlockingBody)(self._place, make)
             session.streams[self._runner.number] = self
@@ -165,6 +167,9 @@ class Stream:
         assert self._runner is not None
         if self._runner.journal.is_mid_work:  # where its clean-up could make no guarded call
             threads.in_thread(self._close_aside, "snapguard-stream-end")
+        elif collector.is_collecting():
+            # It may have struck inside `ContextVar.set`, and a second one would ruin that context.
+            contextvars.copy_context().run(self._close_taken)
         else:
             self._close_taken()
 

@@ -52,7 +52,7 @@ def test_a_misspelt_option_is_a_usage_error(tool):
 
 
 def test_none_means_the_default_except_for_a_switch():
-    switches = ("repeat", "idempotent", "store_result")
+    switches = ("repeat", "idempotent", "store_result", "match")
     tool = guard(lambda: None, **{name: None for name in OPTIONS if name not in switches})
     assert tool.__snapguard__.options == Options()
     for name in switches:

@@ -169,7 +169,6 @@ def test_no_refusal_says_that_another_key_would_go_through(run, tool):
         {"idempotent_for": 0},
         {"idempotent_for": True},
     ],
-    ids=str,
 )
 def test_a_wrong_option_is_refused(options):
     with pytest.raises(snapguard.UsageError, match=next(iter(options))):

@@ -28,6 +28,8 @@ from tests.integrations.scripted.mail import (
 from tests.integrations.scripted.play import PACKAGES, Script, framework
 from tests.support import KILLED, OTHER_KEY, ROOT, effects, python, script
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=PACKAGES)
 def fw(request):

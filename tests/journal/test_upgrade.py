@@ -66,6 +66,7 @@ def upgrade(operator):
     require_format(operator._journal, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("point", "found"), [(1, (1, 1)), (2, (2, 1)), (3, (2, 1)), (4, (2, 2))])
 def test_a_run_is_read_whole_wherever_its_upgrade_is_killed(old_run, point, found):
     agent = script(AGENT)
@@ -80,6 +81,7 @@ def test_a_run_is_read_whole_wherever_its_upgrade_is_killed(old_run, point, foun
     assert snapguard.connect().check().ok
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("point", [1, 2, 3, 4])
 def test_a_run_that_1_0_wrote_is_read_whole_wherever_its_upgrade_is_killed(
     frozen,  # noqa: F811
@@ -184,7 +186,7 @@ def test_what_1_0_could_do_never_upgrades_a_run(old_run):
     with snapguard.run("r"):
         attempt(guard(fail, reconcile=lambda step: snapguard.NotApplied()))
         attempt(guard(fail, reconcile=lambda step: snapguard.NotApplied()))
-        attempt(guard(lambda to: None, name="send", match="loose", outcome="auto"), "Ana")
+        attempt(guard(lambda to: None, name="post", match="loose", outcome="auto"), "Ana")
     assert formats_of() == (1, 1)
 
 
@@ -200,7 +202,7 @@ def test_what_1_0_could_do_never_upgrades_a_run(old_run):
 )
 def test_a_run_is_upgraded_when_it_first_needs_something_new(old_run, body, options):
     with snapguard.run("r"):
-        attempt(guard(body, name="send", **options))
+        attempt(guard(body, name="post", **options))
     assert formats_of() == (2, 2)
     assert snapguard.connect().check().ok
 
@@ -229,12 +231,12 @@ def test_beside_an_old_owner_no_window_opens_and_none_is_taken_for_closed(postgr
 
 def test_a_replaced_owner_records_its_rejection_and_upgrades_nothing(old_run):
     @guard
-    def send():
+    def post():
         with snapguard.connect().operate("r") as other:
             taken = r.Entered(processes.new_owner())
             other._journal.transact(lambda draft: (draft.add(r.Lost(True)), draft.add(taken)))
         raise snapguard.Rejected
 
     with snapguard.run("r"):
-        attempt(send)
+        attempt(post)
     assert (snapguard.inspect("r").step(1).status, formats_of()) == ("not_applied", (1, 1))

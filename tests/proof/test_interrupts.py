@@ -3,7 +3,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.proof.effort import SCALE, SEED, tally
+
+pytestmark = pytest.mark.slow
 
 
 def test_no_interrupt_is_swallowed_repeats_an_effect_or_holds_the_run():

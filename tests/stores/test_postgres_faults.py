@@ -14,6 +14,8 @@ from snapguard._os.clock import steady
 from tests.cluster import PASSWORD, sql
 from tests.stores.rows import HEADER, backend_at, new_log, row, tip, until
 
+pytestmark = pytest.mark.slow
+
 AN_APPEND = rb"CALL snapguard.append|append_one\0\0"  # the second is a run of the prepared one
 
 

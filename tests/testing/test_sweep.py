@@ -19,6 +19,8 @@ from snapguard.testing._program import Starter
 from tests.proof.agents import CHECK, FLAWED, PROGRAM, agent
 from tests.support import script
 
+pytestmark = pytest.mark.slow
+
 
 def command_line(*arguments):
     return CliRunner().invoke(cli, ["sweep", *map(str, arguments)])

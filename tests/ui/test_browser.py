@@ -8,6 +8,8 @@ from tests.cli.looking import post, posted
 from tests.support import KILLED, effects, python, script, start
 from tests.views.unfinished import exporting, move_store_clock, uploaded
 
+pytestmark = pytest.mark.slow
+
 playwright = pytest.importorskip(
     "playwright.sync_api", reason="playwright is not installed (the `dev` extra)"
 )

@@ -11,6 +11,8 @@ import pytest
 import snapguard
 from tests.support import KILLED, ROOT, effects, python, script
 
+pytestmark = pytest.mark.slow
+
 mcp = pytest.importorskip("mcp", reason="needs the mcp extra")
 HERE = Path(__file__).parent
 SERVER = ("--", sys.executable, str(HERE / "sdk_server.py"))

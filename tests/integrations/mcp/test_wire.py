@@ -15,6 +15,8 @@ from snapguard._cli import cli
 from snapguard._os import processes
 from tests.support import effects, start
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("mcp", reason="needs the mcp extra")
 SERVER = ("--", sys.executable, str(Path(__file__).with_name("old_server.py")))
 POLICY = """

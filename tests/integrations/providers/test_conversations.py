@@ -9,6 +9,8 @@ from tests.integrations.scripted.mail import SEND, effect, policy
 from tests.integrations.scripted.play import framework
 from tests.support import KILLED, effects, python, script
 
+pytestmark = pytest.mark.slow
+
 GOAL = "Win the quarter"
 ROUTES = {
     "langchain-messages": (chats.LangChain, "langchain_anthropic"),
