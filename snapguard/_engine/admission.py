@@ -138,10 +138,25 @@ def reuse(
     return Recorded(result, StoredStep(call.journal, step), note, returned)
 
 
-def _was_followed(state: RunState, step: StepState) -> bool:
+def _was_followed(state: RunState, step: StepState, but_for: int = 0) -> bool:
     """As when a tool that sets state has set another value since this step went dirty."""
-    latest = state.of_tool(step.began.tool)[-1]
+    latest = next(s for s in reversed(state.of_tool(step.began.tool)) if s.number != but_for)
     return latest.key != step.key and latest.intent_record > step.error_record
+
+
+def warn_if_overtaken(call: Call, retry: StepState) -> None:
+    """A provider that remembers the key will drop this call, although it may be meant anew."""
+    if call.request.repeat == "run" and call.request.idempotent_for is not None:
+        state = call.journal.state
+        earlier = state.step(retry.began.retry_of or 0)
+        if earlier.status == "dirty" and _was_followed(state, earlier, but_for=retry.number):
+            log.warning(
+                "Step %d (%s) retries step %d under its idempotency key, although the tool has "
+                "been called since. If it sets state, the provider may drop it as a repeat.",
+                retry.number,
+                printable(call.tool.name),
+                earlier.number,
+            )
 
 
 def note_reuse(call: Call, executor: Executor, step: int, note: str | None) -> None:

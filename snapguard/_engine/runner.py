@@ -108,8 +108,9 @@ class Runner:
                 raise
             self.phase = "admitted" if self.number else "new"
             if self.number:
-                if driver.is_async and self._state.first_attempt:
-                    await driver.offload(partial(self.step._part, "progress"))  # not on the loop
+                if self._state.first_attempt:
+                    admission.warn_if_overtaken(self.call, self._state)
+                    await driver.offload(partial(self.step._part, "progress"))  # not on a loop
                 if callable(options.compensation):
                     await self._store_first_hint(driver)
                 if probes.installed:

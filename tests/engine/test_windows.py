@@ -270,8 +270,9 @@ def test_a_look_that_was_answered_from_the_record(
 
 
 @pytest.mark.parametrize("between", [[], [0]])
-def test_a_repeatable_call_that_is_answered_by_an_overtaken_step_warns(run, tool, caplog, between):
-    scale = tool(OSError(), "set", repeat="run", reconcile=lambda step: Applied("set"))
+@pytest.mark.parametrize("how", [{"reconcile": lambda s: Applied("set")}, {"idempotent_for": DAY}])
+def test_a_repeatable_call_that_meets_an_overtaken_step_warns(run, tool, caplog, between, how):
+    scale = tool(OSError(), "set", "set", repeat="run", **how)
     raises(OSError, scale, 5)
     assert [scale(replicas) for replicas in (*between, 5)][-1] == "set"
-    assert ("may no longer stand" in caplog.text) == bool(between)
+    assert ("has been called since" in caplog.text) == bool(between)
