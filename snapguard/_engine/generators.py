@@ -128,7 +128,9 @@ class Stream:
         is_its_thread = (
             self._runner.thread == threading.get_ident() and not streams.is_in_anyio_pool()
         )
-        is_its_task = self._task is None or self._task is streams.running_task()
+        task, here = self._task, streams.running_task()
+        # A reader may use a new task for each item, and then only another task can be that reader.
+        is_its_task = task is None or task is here or (task.done() and streams.is_only_task(here))
         return self._idle_since is not None and is_its_thread and is_its_task
 
     def idle_for(self) -> float:

@@ -97,6 +97,10 @@ def running_task() -> Any:
     return sys.modules["asyncio"].current_task() if _running_loop() else None
 
 
+def is_only_task(task: Any) -> bool:
+    return task is None or sys.modules["asyncio"].all_tasks() == {task}
+
+
 def enter(frame: FrameType, value: Any, *, is_alone: bool, shares_run: bool) -> StreamBlock:
     block = StreamBlock(value, frame, on_stack(), is_alone, shares_run)
     open_blocks.setdefault(frame, []).append(block)
