@@ -205,6 +205,11 @@ BUGS["postgres-goes-by-the-local-clock"] = Bug(
     {"float(self._server.ask(_NOW)[0][0])": "__import__('time').time()"},
     [_WINDOWS + "test_on_postgres_a_machines_own_clock_changes_nothing[sync-2]"],
 )
+BUGS["waiter-skips-a-later-window"] = Bug(
+    "_model/rules/admitting.py",
+    {"if latest[step.key].number not in asked:": "if not asked:"},
+    [_WINDOWS + "test_a_waiter_also_waits_out_the_window_of_a_retry_that_another_made"],
+)
 BUGS["recorded-look-is-believed"] = Bug(
     "_model/rules/settling.py",
     {"return not has_window": "return True"},

@@ -31,7 +31,7 @@ class Clock:
         time.time = lambda: self._read(time.CLOCK_REALTIME)
         time.monotonic = lambda: self._read(time.CLOCK_MONOTONIC)
 
-        async def sleep(seconds):
+        async def sleep(seconds, unless):
             self.sleep(seconds)
 
         # snapguard sleeps on a lock, out of `time`'s reach. It still decides how long to sleep.

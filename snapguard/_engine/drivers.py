@@ -9,7 +9,7 @@ import inspect
 import threading
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator
-from concurrent.futures import Future, InvalidStateError
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, Protocol, TypeVar
 
@@ -99,18 +99,11 @@ class _Asyncio:
 
     async def sleep(self, seconds: float, unless: "Future[Any] | None" = None) -> None:
         over: Future[None] = threads.promise()
-
-        def end(*_: object) -> None:
-            with suppress(InvalidStateError):  # the other was first
-                over.set_result(None)
-
-        if unless is not None:
-            unless.add_done_callback(end)
-        timer = threading.Timer(seconds, end)
+        timer = threading.Timer(seconds, over.set_result, [None])
         timer.daemon = True
         timer.start()
         try:
-            await self.wait(over)
+            await self.wait(threads.first_of(filter(None, (over, unless))))
         finally:
             timer.cancel()
 

@@ -50,7 +50,8 @@ class Executor:
     """
 
     crashed = False
-    may_wait = False  # for a window to close; an outsider's hook must answer at once
+    # Ends the waits for windows. An outsider's hook must answer at once, so it has none.
+    left: "Future[None] | None" = None
 
     def __init__(self, journal: Journal, id: ExecutorId) -> None:
         self.journal = journal

@@ -130,7 +130,8 @@ class Stream:
         )
         task, here = self._task, streams.running_task()
         # A reader may use a new task for each item, and then only another task can be that reader.
-        is_its_task = task is None or task is here or (task.done() and streams.is_only_task(here))
+        has_no_reader = task and task.done() and streams.is_only_task(here) and not _failed(task)
+        is_its_task = task is None or task is here or bool(has_no_reader)
         return self._idle_since is not None and is_its_thread and is_its_task
 
     def idle_for(self) -> float:
@@ -138,12 +139,11 @@ class Stream:
 
     def reason_to_stop(self) -> Exception | None:
         assert self._runner is not None
-        task = self._task
         if self._idle_since is None:
             return None
         if self._body.is_overdue:
             return bodies.time_out(self._runner)
-        has_failed = task and task.done() and (task.cancelled() or task.exception())
+        has_failed = self._task and self._task.done() and _failed(self._task)
         return CutShort("the stream was closed, as its reader had failed") if has_failed else None
 
     def _take_to_end(self) -> bool:
@@ -212,6 +212,10 @@ class Stream:
             if signals.came_from_a_handler(error):
                 raise
             log.warning("A stream raised %s as it was closed.", type(error).__name__)
+
+
+def _failed(task: Any) -> bool:
+    return bool(task.cancelled() or task.exception() is not None)
 
 
 def _closed_early() -> CutShort:

@@ -12,6 +12,7 @@ from snapguard._journal.jobs import Draft
 from snapguard._journal.journal import Journal
 from snapguard._journal.snapshots import Capture
 from snapguard._model import records as r
+from snapguard._model.errors import Rejected
 from snapguard._model.rules import ending as rules
 from snapguard._model.rules.ending import How, Report
 from snapguard._tools import verdicts
@@ -87,6 +88,8 @@ def of_error(
         has_window=bool(options.settle_after),
     )
     kept, judged = Kept(detail, {}), rules.ended(0, report)
+    if isinstance(error, Rejected):
+        error._left_dirty = judged.status == "dirty"
     if isinstance(error, endings.Suspended):
         digest = call.token_digest(error.token)
         detail.result = r.Value(lost="the call is waiting for input", digest=digest)

@@ -204,9 +204,10 @@ class Runner:
 
     async def _wait_out(self, step: StepState, driver: Driver) -> None:
         timeout = self.timeout or self.call.tool.options.own_timeout
-        self._patience = self._patience or windows.Patience(timeout)
+        if self._patience is None and self.executor.left is not None:
+            self._patience = windows.Patience(timeout, self.executor.left)
         left, stored = self._windows[step.number], StoredStep(self.journal, step)
-        if not (self.executor.may_wait and await self._patience.pause(stored, left, driver)):
+        if not (self._patience and await self._patience.pause(stored, left, driver)):
             refusal = partial(refusals.dirty_step, self.journal, step, retry_after=left)
             raise await driver.offload(refusal)
         del self._asked[step.number]

@@ -4,6 +4,7 @@ import logging
 import os
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -45,7 +46,6 @@ class Session(Executor):
     """
 
     new_runner: Callable[[Any, Call], Runner] = Runner
-    may_wait = True
 
     def __init__(
         self, journals: JournalStore | None, journal: Journal, owner: Owner, memory: Memory
@@ -62,6 +62,7 @@ class Session(Executor):
         self.tools: dict[str, Tool] = {}
         self.shapes: dict[str, list[Shapes]] = {}  # of each tool's arguments in earlier steps
         self.leaving: r.Left | None = None
+        self.left: Future[None] = threads.promise()
         self.closed = False
         self.users = 1
         self._openers = 1  # blocks of which the last to end leaves the run
@@ -232,6 +233,8 @@ class Session(Executor):
             except errors.SnapguardError as error:
                 problem, how = error, r.Left("failed", str(error)[:200])
         self.leaving = how
+        if not self.left.done():
+            self.left.set_result(None)
 
         def finish() -> None:
             if self._was_last_user():

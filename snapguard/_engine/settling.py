@@ -89,8 +89,9 @@ class Answer(NamedTuple):
 def window_for(step: StepState, options: Options) -> float:
     """The length of the step's window, if its end can let a call of this tool go on. Else 0."""
     can_ask = options.reconcile is not None or (step.unverified and options.verify is not None)
-    may_retry = options.idempotent or options.idempotent_for
-    return timing.window_of(step, options.settle_after) if can_ask or may_retry else 0
+    length = timing.window_of(step, options.settle_after)
+    may_retry = options.idempotent or (options.idempotent_for or 0) > length
+    return length if can_ask or may_retry else 0
 
 
 async def _evidence(

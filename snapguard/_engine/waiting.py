@@ -55,8 +55,8 @@ async def _for_stream(
     elif stream.idle_for() > _LONGEST_IDLE:
         raise UsageError(
             f"This call of {call.tool.name} would wait for step {number}, a stream that nobody has "
-            f"read for {_LONGEST_IDLE} s. Read streams inside `with contextlib.closing(...)`, or "
-            "`aclosing`, so that a reader that fails closes its stream."
+            f"read for {_LONGEST_IDLE} s. If its reader is only slow, call again later. If it has "
+            "failed, read streams inside `with contextlib.closing(...)`, or `aclosing`."
         )
     await driver.sleep(_LOOK_AGAIN, end)
 

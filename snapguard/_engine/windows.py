@@ -1,7 +1,9 @@
 """Opening the windows of `settle_after` on the store's clock, and waiting them out."""
 
 import logging
+from concurrent.futures import Future
 from contextlib import suppress
+from contextvars import ContextVar
 
 from snapguard._engine.drivers import Driver
 from snapguard._journal import probes
@@ -12,6 +14,7 @@ from snapguard._model import records as r
 from snapguard._model.errors import RunBusy
 from snapguard._model.rules import timing
 from snapguard._model.step import Step
+from snapguard._os import threads
 from snapguard._os.clock import steady
 
 log = logging.getLogger("snapguard")
@@ -20,6 +23,8 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
 _MOST_QUESTIONS = 100  # in a window so long that its pauses must be longer
 _LONGEST_LAG = 1.0  # seconds by which the store's clock may fall behind during a wait
 _PAST_THE_END = 0.001
+# For a call in a thread that cannot be interrupted: done once its caller has gone.
+given_up: "ContextVar[Future[None] | None]" = ContextVar("snapguard given up", default=None)
 
 
 def open_after_loss(journal: Journal) -> None:
@@ -70,14 +75,15 @@ def _elapsed() -> float:
 class Patience:
     """Paces one call's wait for windows to close, by a clock that no test can freeze."""
 
-    def __init__(self, timeout: float | None) -> None:
+    def __init__(self, timeout: float | None, run_left: "Future[None]") -> None:
+        self._unwanted = threads.first_of(filter(None, (run_left, given_up.get())))
         self._end = float("inf") if timeout is None else _elapsed() + timeout
         self._pause = _FIRST_PAUSE
         self._waited = 0.0
         self._first: dict[int, tuple[float, float]] = {}  # by step: waited and left, at first
 
     async def pause(self, step: Step, left: float, driver: Driver) -> bool:
-        """Let some of `left` pass. False if the call's timeout is up, or the clock has stopped."""
+        """Let some of `left` pass. False if time is up or stands still, or nobody waits."""
         if step.number not in self._first and left >= _WORTH_SAYING:
             log.warning("Waiting up to %.0f s to learn what became of step %d.", left, step.number)
         waited_then, left_then = self._first.setdefault(step.number, (self._waited, left))
@@ -87,6 +93,6 @@ class Patience:
             return False
         self._pause = min(self._pause * 2, max(_LONGEST_PAUSE, left_then / _MOST_QUESTIONS))
         if not any(probe.skip_wait(step, seconds) for probe in probes.installed):
-            await driver.sleep(seconds)
+            await driver.sleep(seconds, self._unwanted)
         self._waited += seconds
-        return True
+        return not self._unwanted.done()

@@ -89,6 +89,7 @@ class Rejected(SnapguardError):
     """
 
     retry_after: float | None = None
+    _left_dirty = False  # a step that it came out of had done part of its work
 
     def __init__(self, message: str = "", retry_after: float | None = None) -> None:
         super().__init__(message)

@@ -3,10 +3,11 @@
 import functools
 import os
 import threading
-from collections.abc import Callable
-from concurrent.futures import Executor, Future
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor, Future, InvalidStateError
+from contextlib import suppress
 from queue import SimpleQueue
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 _THREADS = 64
@@ -44,6 +45,19 @@ def promise() -> "Future[T]":
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
     return future
+
+
+def first_of(futures: "Iterable[Future[Any]]") -> "Future[None]":
+    """Done as soon as any of them is."""
+    first: Future[None] = promise()
+
+    def end(_: object) -> None:
+        with suppress(InvalidStateError):  # another was first
+            first.set_result(None)
+
+    for future in futures:
+        future.add_done_callback(end)
+    return first
 
 
 def _run(work: Callable[[], T], future: "Future[T]") -> None:

@@ -4,6 +4,7 @@ import asyncio
 import datetime as dt
 import pickle
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import stamina
@@ -276,3 +277,35 @@ def test_a_repeatable_call_that_meets_an_overtaken_step_warns(run, tool, caplog,
     raises(OSError, scale, 5)
     assert [scale(replicas) for replicas in (*between, 5)][-1] == "set"
     assert ("has been called since" in caplog.text) == bool(between)
+
+
+def test_a_waiter_also_waits_out_the_window_of_a_retry_that_another_made(run):
+    began, both_asked = [], threading.Barrier(2)
+    lacks_answer = threading.local()
+
+    def look(step):
+        if step.number == 1 and not hasattr(lacks_answer, "once"):
+            lacks_answer.once = both_asked.wait()
+
+    @guard(idempotent=True, settle_after=1, reconcile=look)
+    def send():
+        began.append(steady())
+        if len(began) < 3:
+            raise OSError
+
+    with freeze_time(dt.datetime.now() - dt.timedelta(days=1)):
+        raises(OSError, send)
+    with ThreadPoolExecutor() as pool:
+        errors = [call.exception() for call in [pool.submit(run.bind(send)) for _ in range(2)]]
+    assert errors.count(None) == 1 and began[2] - began[1] >= 1
+
+
+def test_leaving_the_run_ends_a_wait_in_another_thread(tool):
+    asked = threading.Event()
+    send = tool(OSError(), "sent", reconcile=lambda step: asked.set(), settle_after=DAY)
+    with ThreadPoolExecutor() as pool:
+        with snapguard.run("r") as run:
+            raises(OSError, send)
+            waiting = pool.submit(run.bind(send))
+            asked.wait()
+        assert isinstance(waiting.exception(60), DirtyStep) and len(send.keys) == 1

@@ -482,3 +482,30 @@ def test_a_generator_under_a_table_is_never_taken_for_done(fw):
     policy(SEND)
     played = fw.play(Script(ANA), [send])
     assert (effects(), statuses()) == ([], []) and "is a generator" in played.told[0]
+
+
+def test_a_wait_for_a_window_ends_when_the_framework_gives_up(fw):
+    asked = threading.Event()
+
+    @guard(reconcile=lambda step: asked.set(), settle_after=86_400)
+    def send(lead: str, body: str) -> dict:
+        """Send a message."""
+        effect(lead)
+        raise ConnectionError
+
+    with snapguard.run("chat"), pytest.raises(ConnectionError):
+        send(**ANA[1])
+    fw.play(Script(ANA), [send], times_out=asked)
+    eventually(lambda: snapguard.inspect("chat").status == "paused")
+    assert effects() == ["ana"]
+
+
+def test_a_model_is_told_that_a_rejection_came_after_part_of_the_work(fw):
+    @guard
+    def send(lead: str, body: str) -> dict:
+        """Send a message."""
+        snapguard.current_step().checkpoint(1)
+        raise snapguard.Rejected("rate limited", retry_after=7)
+
+    (told,) = fw.play(Script(ANA), [send]).told
+    assert "Part of its work" in told and "7 s" not in told

@@ -78,6 +78,7 @@ def for_a_minute(now, is_shared=False):
         (DIRTY, {"idempotent": True}, {1: "at work"}, "Refuse dirty 1"),
         (DIRTY, {}, {1: "too soon"}, "WaitOut 1"),
         (DIRTY, {"idempotent": True}, {1: "too soon"}, "WaitOut 1"),
+        ([*DIRTY, began(2, retry_of=1), ended("raised", 2)], {"idempotent": True}, ASKED, "Ask 2"),
         (TIMED, for_a_minute(159), ASKED, "Start 1"),
         (TIMED, for_a_minute(160), ASKED, "Refuse dirty 1"),
         (TIMED, for_a_minute(99), ASKED, "Refuse dirty 1"),

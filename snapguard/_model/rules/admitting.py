@@ -258,17 +258,17 @@ def _obstacle(
 
     being_retried = _keys_in_flight(steps)
     dirty = [step for step in steps if step.status == "dirty" and step.key not in being_retried]
-    # Where one attempt under a key got no answer, asking about the others only adds to an outage.
-    unanswered = {step.key for step in dirty if step.number in asked}
+    # Where an attempt got no answer, asking about earlier ones under its key adds to an outage.
+    latest = {step.key: step for step in dirty}
     for step in reversed(dirty):
-        if step.key not in unanswered:
+        if latest[step.key].number not in asked:
             return Ask(step)
     retriable = {step.number for step in mine if asked.get(step.number) != "at work"}
-    warned = {step.key: step.stopped_a_call for step in dirty}  # of a key's latest attempt
     for step in reversed(dirty):
         if asked.get(step.number) == "too soon":
             return WaitOut(step)
-        may_retry = _is_idempotent(state, call, step) or (call.warn_once and warned[step.key])
+        has_warned = call.warn_once and latest[step.key].stopped_a_call
+        may_retry = has_warned or _is_idempotent(state, call, step)
         if not (may_retry and step.number in retriable):
             return Refuse("dirty", step)
         if step.key in call.strangers and call.repeat != "run":

@@ -7,9 +7,12 @@ been given their outcome.
 
 import threading
 from collections.abc import Hashable
-from contextlib import AbstractContextManager
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, suppress
 
+from snapguard._engine import windows
 from snapguard._engine.endings import Ending
+from snapguard._os import threads
 from snapguard._os.recent import Recent
 
 _lock = threading.Lock()
@@ -24,6 +27,11 @@ class Flight(AbstractContextManager["Flight"]):
         self._key: Hashable | None = None
         self._given_up = False
 
+    def __enter__(self) -> "Flight":
+        self._gone: Future[None] = threads.promise()
+        self._token = windows.given_up.set(self._gone)
+        return self
+
     def take_off(self, key: Hashable) -> bool:
         """False if nobody is waiting any more, so that the body should not start."""
         with _lock:
@@ -31,6 +39,10 @@ class Flight(AbstractContextManager["Flight"]):
             return not self._given_up
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        with suppress(ValueError):  # a dropped coroutine ends in anyone's context
+            windows.given_up.reset(self._token)
+        if error is not None:
+            self._gone.set_result(None)
         with _lock:
             self._given_up = True
             # Not by identity, because asyncio makes a copy of a thread's TimeoutError.

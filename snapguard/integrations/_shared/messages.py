@@ -44,10 +44,20 @@ def refusal_text(error: errors.SnapguardError) -> str:
     advice = next((text for kind, text in _ADVICE.items() if isinstance(error, kind)), "")
     if isinstance(error, errors.AlreadyDone) and error._has_failed:
         advice = "Report this to a person and go on with other work."
-    if isinstance(error, (errors.DirtyStep, errors.Rejected)) and error.retry_after is not None:
-        wait = f"It can be tried again in {error.retry_after:g} s."
-        advice = wait if isinstance(error, errors.Rejected) else "Do other work until then."
+    if isinstance(error, errors.DirtyStep) and error.retry_after is not None:
+        advice = "Do other work until then."
+    if isinstance(error, errors.Rejected):
+        return f"[snapguard] Rejected: {quoted(str(error), 2000)}. {_after_rejection(error)}"
     return f"[snapguard] {type(error).__name__}: {error} {advice}".rstrip()
+
+
+def _after_rejection(error: errors.Rejected) -> str:
+    if error._left_dirty:
+        return "Part of its work may have happened first. Check before you call it again."
+    wait = (
+        "" if error.retry_after is None else f" It can be tried again in {error.retry_after:g} s."
+    )
+    return f"Nothing was done.{wait}"
 
 
 def reuse_notice(step: Step) -> str:
