@@ -7,6 +7,7 @@ import msgspec
 
 from snapguard._journal.chain import Chain, Payload
 from snapguard._journal.formats import read_head
+from snapguard._journal.patches import Patch
 from snapguard._journal.seal import START, Sealer, Unsealable
 from snapguard._model import records as r
 from snapguard._model.errors import CorruptStore
@@ -30,7 +31,7 @@ class Opened(NamedTuple):
     row: Row
     head: r.Head
     detail: r.Intent | r.Outcome | None
-    blobs: dict[bytes, bytes]
+    blobs: dict[bytes, bytes | Patch]
 
 
 class Audit:
@@ -69,7 +70,8 @@ class Audit:
                 raise Unsealable("it has a body that was not sealed with it")
             return Opened(row, head, None, {})
         payload = _decode_payload(sealer.open_payload(row.seq, row.tag, row.payload))
-        if tuple(map(sealer.digest, payload.blobs)) != head.blobs:
+        hashes = (b.digest if isinstance(b, Patch) else sealer.digest(b) for b in payload.blobs)
+        if tuple(hashes) != head.blobs:
             raise Unsealable("a blob in it does not match its hash")
         decode = _decode_intent if isinstance(head.record, r.Began) else _decode_outcome
         blobs = dict(zip(head.blobs, payload.blobs, strict=True))
@@ -83,8 +85,9 @@ class Audit:
             raise Damage(seq, "it refers to a step or target that is not there") from None
         wanted = [value.blob for value in values_of(opened.detail)]
         wanted.append(memory := getattr(record, "memory", None))
-        if memory in opened.blobs:
-            parts = _decode_snapshot(opened.blobs[memory]).fields.values()
+        wanted += [blob.base for blob in opened.blobs.values() if isinstance(blob, Patch)]
+        if isinstance(snapshot := opened.blobs.get(memory or b""), bytes):
+            parts = _decode_snapshot(snapshot).fields.values()
             wanted += [part[0] for part in parts if isinstance(part, tuple)]
         if any(digest is not None and not self.state.seq_of_blob(digest) for digest in wanted):
             raise Damage(seq, "a value that it refers to is missing")

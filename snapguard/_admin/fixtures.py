@@ -107,8 +107,9 @@ class _FixtureWriter:
         self._stand_in = Sealer("", os.urandom(32)).identify
 
     def learn(self, opened: Opened) -> None:
-        self._blobs |= opened.blobs
-        self._blob_bytes += sum(map(len, opened.blobs.values()))
+        for digest, blob in opened.blobs.items():
+            self._blobs[digest] = blob if isinstance(blob, bytes) else self._journal.blob(digest)
+            self._blob_bytes += len(self._blobs[digest])
         _check_size(self._journal, self._blob_bytes)
         record = opened.head.record
         values = [("", value) for value in values_of(opened.detail)]

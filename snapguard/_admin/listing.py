@@ -46,7 +46,12 @@ def list_runs(
     if offset < 0 or (limit is not None and limit < 0):
         raise errors.UsageError("limit and offset cannot be negative.")
     wanted = (search or "").casefold()
-    found = [one for one in journals.backend.listing() if wanted in one.run_id.casefold()]
+    if limit is None:
+        leading, left_out = journals.backend.listing(), 0
+    else:
+        end = offset + limit
+        leading, left_out = journals.backend.leading(end, wanted, attention_first=attention_first)
+    found = [one for one in leading if wanted in one.run_id.casefold()]
     found.sort(
         key=lambda one: (
             attention_first and _attention_rank(journals, one),
@@ -63,7 +68,7 @@ def list_runs(
             runs.append(_unreadable(journals, listed, error))
     if attention_first:
         runs.sort(key=lambda run: not run.needs_attention)
-    return RunPage(runs=runs, total=len(found), offset=offset)
+    return RunPage(runs=runs, total=len(found) + left_out, offset=offset)
 
 
 def _attention_rank(journals: JournalStore, listed: Listing) -> int:

@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
 
 from snapguard._journal import probes
 from snapguard._journal.formats import read_head
+from snapguard._journal.patches import WORTH_PATCHING, Patch, Versions
 from snapguard._journal.seal import LARGEST_RECORD, START, Sealer, Unsealable
 from snapguard._model import records as r
 from snapguard._model.errors import CorruptStore, LimitExceeded
@@ -24,11 +26,12 @@ _TAG = 16
 
 class Payload(msgspec.Struct, array_like=True):
     detail: msgspec.Raw
-    blobs: list[bytes]
+    blobs: list[bytes | Patch]
 
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_payload = msgspec.msgpack.Decoder(Payload).decode
+_decode_snapshot = msgspec.msgpack.Decoder(r.Snapshot).decode
 _DETAILS: dict[type, Any] = {k: msgspec.msgpack.Decoder(k).decode for k in (r.Intent, r.Outcome)}
 
 
@@ -43,7 +46,7 @@ class Encoded(msgspec.Struct, gc=False):
 def encode(
     record: r.Record,
     detail: r.Intent | r.Outcome | None = None,
-    blobs: Mapping[bytes, bytes] | None = None,
+    blobs: Mapping[bytes, bytes | Patch] | None = None,
     at: float | None = None,
 ) -> Encoded:
     has_payload = detail is not None or bool(blobs)
@@ -73,6 +76,7 @@ class Chain:
         self._trusted = True  # false while the state may not be the fold of the rows up to `tip`
         self._assumed: r.Lost | None = None
         self._nearby: dict[int, Row] = {}
+        self._versions = Versions(sealer.digest)
 
     def damaged(self, seq: int, cause: object) -> CorruptStore:
         return CorruptStore(
@@ -212,10 +216,35 @@ class Chain:
         seq = self.state.seq_of_blob(digest)
         if seq is None and self.fallback is not None:
             return self.fallback.blob(digest)
-        for content in self.payload(seq).blobs if seq else ():
-            if self.sealer.digest(content) == digest:
-                return content
+        try:
+            return self._versions.content(digest, self._stored_blob)
+        except Unsealable as error:
+            raise self.damaged(seq or self.tip.seq, error) from None
+
+    def _stored_blob(self, digest: bytes) -> bytes | Patch:
+        seq = self.state.seq_of_blob(digest)
+        for stored in self.payload(seq).blobs if seq else ():
+            own = stored.digest if isinstance(stored, Patch) else self.sealer.digest(stored)
+            if own == digest:
+                return stored
         raise self.damaged(seq or self.tip.seq, "a value that it refers to is missing")
+
+    def as_changes(self, snapshot: bytes, blobs: dict[bytes, bytes]) -> dict[bytes, bytes | Patch]:
+        """A new snapshot's blobs, with its large fields as patches on the run's present memory."""
+        changes: dict[bytes, bytes | Patch] = {**blobs}
+        large = {digest for digest, content in blobs.items() if len(content) >= WORTH_PATCHING}
+        if large - {snapshot} and self.state.memory is not None:
+            # Damage to old memory is for its reader to report, and must not stop an outcome.
+            with suppress(CorruptStore, Unsealable, msgspec.DecodeError):
+                before = _decode_snapshot(self.blob(self.state.memory)).fields
+                for name, part in _decode_snapshot(blobs[snapshot]).fields.items():
+                    match part, before.get(name):
+                        case (digest,), (earlier,) if digest in large:
+                            patch = self._versions.patch
+                            changes[digest] = patch(
+                                digest, blobs[digest], earlier, self._stored_blob
+                            )
+        return changes
 
     def verify_latest(self, count: int = 64) -> None:
         """Authenticate the newest payloads too: they are the ones that a crash was near."""

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Generic, TypeVar
 
-from snapguard._journal.chain import Encoded, encode
+from snapguard._journal.chain import Chain, Encoded, encode
+from snapguard._journal.patches import Patch
 from snapguard._model import records as r
 from snapguard._model.state import RunState
 
@@ -13,8 +14,10 @@ T = TypeVar("T")
 class Draft:
     """The records of one commit. `state` does not show them until they are durable."""
 
-    def __init__(self, state: RunState) -> None:
+    def __init__(self, state: RunState, chain: Chain | None = None) -> None:
+        """With a `chain`, memory is stored as its changes."""
         self.state = state
+        self._chain = chain
         self.records: list[Encoded] = []
         self._last_step = state.last_step
         self._blobs: set[bytes] = set()
@@ -33,7 +36,10 @@ class Draft:
         for digest, content in blobs.items() if blobs else ():
             if digest not in self._blobs and not self.state.seq_of_blob(digest):
                 new[digest] = content
-        self.records.append(encode(record, detail, new, at))
+        stored: Mapping[bytes, bytes | Patch] = new
+        if len(new) > 1 and self._chain and (snapshot := getattr(record, "memory", b"")) in new:
+            stored = self._chain.as_changes(snapshot, new)
+        self.records.append(encode(record, detail, stored, at))
         self._blobs.update(new)
         if type(record) is r.Began:
             self._last_step = max(self._last_step, record.number)

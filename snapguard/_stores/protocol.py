@@ -132,6 +132,16 @@ class Backend(Protocol):
     def listing(self) -> list[Listing]:
         """Every run, in any order, without opening them. A damaged run does not raise."""
 
+    def leading(
+        self, count: int, containing: str, *, attention_first: bool
+    ) -> tuple[list[Listing], int]:
+        """Enough runs for a page that ends at `count`, and how many matches were left out.
+
+        A run matches if its case-folded id has the text. The latest come first, and then the lowest
+        id. With `attention_first`, those with a dirty step or a blocked target lead, and all that
+        are entered are given. Any other runs may be given too.
+        """
+
     def where(self, run_id: str) -> str:
         """Where the run is kept, for people."""
 

@@ -1,7 +1,11 @@
 import shutil
 import sqlite3
 from contextlib import closing
+from itertools import product
 from pathlib import Path
+from types import SimpleNamespace
+
+from freezegun import freeze_time
 
 import snapguard
 from snapguard._admin.listing import list_runs
@@ -99,3 +103,32 @@ def test_a_crash_that_nobody_has_recorded_comes_before_live_runs(any_store):
         post("ana")
         assert ids("--attention", "--limit", 1) == ["crashed"]
         assert ids("--attention", "--offset", 1) == ["live", "fine"]
+
+
+def test_a_page_is_that_part_of_the_whole_list(any_store):
+    names = ["Alpha", "alpha-2", "beta", "STRAẞE", "straße\\alpha", "nul\0alpha", "a%_", "\ud800a"]
+    with freeze_time("2030-01-01") as clock:
+        for number, name in enumerate(names):
+            posted(name, "ana", dirty=["ana"] * (number % 3 == 0))
+            clock.tick(number % 2)  # so that some are equally recent
+        with snapguard.run("alpha-live"), snapguard.run("beta"):
+            journals = snapguard.connect()._journals
+            for search, first in product((None, "ALPHA", "strasse", "\\", "%", "0"), (False, True)):
+                options = {"search": search, "attention_first": first, "look": only_named}
+                whole = [run.id for run in list_runs(journals, **options).runs]
+                for offset, limit in ((0, 0), (0, 2), (1, 3), (4, 2**70), (99, 1)):
+                    page = list_runs(journals, limit=limit, offset=offset, **options)
+                    assert [run.id for run in page.runs] == whole[offset : offset + limit]
+                    assert page.total == len(whole)
+
+
+def only_named(run_id):
+    return SimpleNamespace(id=run_id, needs_attention=False)
+
+
+def test_postgres_sends_only_the_page(postgres_url):
+    journals = snapguard.connect(postgres_url)._journals
+    for number in range(9):
+        journals.create(f"run-{number}")
+    listed, left_out = journals.backend.leading(2, "run", attention_first=True)
+    assert (sorted(one.run_id for one in listed), left_out) == (["run-7", "run-8"], 7)

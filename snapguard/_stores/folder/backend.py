@@ -150,6 +150,11 @@ class FolderBackend:
             names = self._names(self._runs) - self._names(self._tombstones)
         return [self._describe(name) for name in names]
 
+    def leading(
+        self, count: int, containing: str, *, attention_first: bool
+    ) -> tuple[list[Listing], int]:
+        return self.listing(), 0
+
     def _describe(self, name: str) -> Listing:
         content = _read_mark(f"{self._runs}/{name}/{MARK}")
         run_id = _id_if_named(mark.run_id(content), name)

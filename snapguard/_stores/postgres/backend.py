@@ -14,6 +14,7 @@ from snapguard._stores.protocol import Header, Listing, Row, Summary, id_bytes, 
 _BATCH_BYTES = 4 * 1024 * 1024
 _BATCH_ROWS = 500  # the server walks an array from its start to reach each item
 _PAGE = 20_000
+_MOST_ROWS = 2**62
 
 _CREATE = b"""
 WITH made AS (
@@ -40,6 +41,24 @@ FROM (SELECT) AS always LEFT JOIN snapguard.runs ON key = $1
 _LIST = b"""
 SELECT key, id, updated_at, dirty, blocked, entered FROM snapguard.runs
 WHERE pruned = $1 AND key > $2 ORDER BY key LIMIT $3
+"""
+# The server folds only the case of plain ASCII, so a search leaves other ids to the caller.
+_LEADING = b"""
+WITH found AS NOT MATERIALIZED (
+    SELECT key, id, updated_at, dirty, blocked, entered,
+        $3 AND (dirty > 0 OR blocked > 0) AS is_urgent,
+        ($3 AND entered) OR ($2 <> ''::bytea AND strpos(spelt, chr(92)) > 0) AS always
+    FROM snapguard.runs, LATERAL (SELECT lower(encode(id, 'escape') COLLATE "C") AS spelt) AS ids
+    WHERE NOT pruned AND (
+        $2 = ''::bytea OR strpos(spelt, encode($2, 'escape')) > 0 OR strpos(spelt, chr(92)) > 0
+    )
+)
+SELECT key, id, updated_at, dirty, blocked, entered,
+    greatest((SELECT count(*) FROM found WHERE NOT always) - $1::bigint, 0)
+FROM (
+    (SELECT * FROM found WHERE NOT always ORDER BY is_urgent DESC, updated_at DESC, id LIMIT $1)
+    UNION ALL SELECT * FROM found WHERE always
+) AS page
 """
 _FORGET = b"DELETE FROM snapguard.runs WHERE key = $1 AND pruned AND snapguard.durably()"
 _SIZE = b"""
@@ -114,6 +133,17 @@ class PostgresBackend:
 
     def listing(self) -> list[Listing]:
         return list(self._list(tombstones=False))
+
+    def leading(
+        self, count: int, containing: str, *, attention_first: bool
+    ) -> tuple[list[Listing], int]:
+        most = min(max(count, 1), _MOST_ROWS)  # with no row, there would be no count
+        given = (most, id_bytes(containing), attention_first)
+        rows = self._server.ask(_LEADING, *given) if self.exists() else []
+        listed = [
+            Listing(_id_or_key(id, key), at, Summary(*rest[:3])) for key, id, at, *rest in rows
+        ]
+        return listed, rows[0][-1] if rows else 0
 
     def where(self, run_id: str) -> str:
         return self.location
