@@ -46,3 +46,12 @@ def pytest_runtest_makereport():
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report():
     return _forbid_skip((yield))
+
+
+@pytest.fixture
+def eager_index(monkeypatch):
+    """The shortest run gets an index, with many pages, that is written again and again."""
+    monkeypatch.setattr("snapguard._journal.follower.FIRST_INDEX", 4)
+    monkeypatch.setattr("snapguard._journal.follower.LONGEST_TAIL", 3)
+    monkeypatch.setattr("snapguard._journal.follower.LONGEST_STRETCH", 16)
+    monkeypatch.setattr("snapguard._journal.trie.MOST_ENTRIES", 4)

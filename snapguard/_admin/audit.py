@@ -80,7 +80,7 @@ class Audit:
     def _follow(self, opened: Opened) -> None:
         seq, record = opened.row.seq, opened.head.record
         try:
-            self.state.apply(seq, opened.head)
+            self.state.apply(seq, opened.head, opened.row.tag)
         except KeyError:
             raise Damage(seq, "it refers to a step or target that is not there") from None
         wanted = [value.blob for value in values_of(opened.detail)]

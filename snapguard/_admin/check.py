@@ -6,6 +6,7 @@ from itertools import islice
 from msgspec import Struct, field
 
 from snapguard._admin.audit import Audit, Damage, stream
+from snapguard._admin.index_check import IndexCheck
 from snapguard._admin.survey import Problem, Progress, each_run, noting, open_without_key, opened
 from snapguard._journal.journal import Journal
 from snapguard._journal.journal_store import JournalStore, check_run_id
@@ -40,12 +41,15 @@ def check(
         open_without_key(journals, check_run_id(only)).close()
     for run_id in each_run(journals, progress) if only is None else [only]:
         with noting(problems, journals, run_id), opened(journals, run_id) as journal:
-            audit = Audit(journal.sealer)
-            found = list(islice(_damage(journal, audit, progress if only else None), _MOST_NAMED))
+            audit, index = Audit(journal.sealer), IndexCheck(journal)
+            damage = _damage(journal, audit, index, progress if only else None)
+            found = list(islice(damage, _MOST_NAMED))
             if found:
                 # This raises if the records are missing because the run was pruned meanwhile.
                 open_without_key(journals, run_id).close()
                 problems += [_describe(journal, damage) for damage in found]
+            elif message := index.verdict():
+                problems.append(Problem(run_id=run_id, kind="damaged", message=message))
             else:
                 report.runs += 1
                 report.records += audit.tip.seq
@@ -55,12 +59,15 @@ def check(
     return report
 
 
-def _damage(journal: Journal, audit: Audit, progress: Progress | None) -> Iterator[Damage]:
+def _damage(
+    journal: Journal, audit: Audit, index: IndexCheck, progress: Progress | None
+) -> Iterator[Damage]:
     end = journal.log.end()
     try:
         for row in stream(journal.log, end.seq):
             try:
                 audit.feed(row)
+                index.compare(audit)
             except Damage as damage:
                 yield damage
             if progress is not None:

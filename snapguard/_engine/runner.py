@@ -86,9 +86,9 @@ class Runner:
 
     async def begin(self, driver: Driver) -> Ending | None:
         """None once the intent is durable and the body may start. Raises a refusal."""
-        request, options = self.call.request, self.call.tool.options
+        request, options, state = self.call.request, self.call.tool.options, self.journal.state
         # Only a guess, which spares a resumed program a snapshot for each finished call.
-        may_start = request.repeat == "run" or not self.journal.state.finished(request.identity)
+        may_start = request.repeat == "run" or not state.may_have_finished(request.identity)
         while True:
             memory = None
             if may_start:

@@ -1,27 +1,24 @@
-"""A run's sealed rows, authenticated in order and folded into its state."""
+"""Appending to a run's sealed rows, and reading their payloads."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
 
 from snapguard._journal import probes
-from snapguard._journal.formats import read_head
+from snapguard._journal.follower import Follower
 from snapguard._journal.patches import WORTH_PATCHING, Patch, Versions
-from snapguard._journal.seal import LARGEST_RECORD, START, Sealer, Unsealable
+from snapguard._journal.seal import LARGEST_RECORD, Sealer, Unsealable
 from snapguard._model import records as r
 from snapguard._model.errors import CorruptStore, LimitExceeded
-from snapguard._model.fold import Fold
 from snapguard._os import signals
 from snapguard._stores.protocol import Row, RunLog, Tip
 
 D = TypeVar("D", r.Intent, r.Outcome)
-_PAGE = 2000
 _READ_AHEAD = 128
 _SMALL_PAYLOAD = 16 * 1024
-_TAG = 16
 
 
 class Payload(msgspec.Struct, array_like=True):
@@ -58,102 +55,17 @@ def encode(
     return Encoded(head, head_bytes, payload)
 
 
-class Chain:
-    """Reads and appends one run's records, and keeps their fold.
+class Chain(Follower):
+    """Reads and appends one run's records.
 
     Only the lazy loaders (`detail`, `blob`) may be called from several threads.
     """
 
     def __init__(self, run_id: str, log: RunLog, sealer: Sealer, where: str) -> None:
-        self.run_id = run_id
-        self.log = log
-        self.sealer = sealer
-        self.where = where
-        self.state = Fold()
-        self.tip = START
+        super().__init__(run_id, log, sealer, where)
         self.fallback: Chain | None = None  # holds the blobs of records copied into a replay
-        self._tags = bytearray()  # of every head, to refuse a payload from another history
-        self._trusted = True  # false while the state may not be the fold of the rows up to `tip`
-        self._assumed: r.Lost | None = None
         self._nearby: dict[int, Row] = {}
         self._versions = Versions(sealer.digest)
-
-    def damaged(self, seq: int, cause: object) -> CorruptStore:
-        return CorruptStore(
-            f"Run {self.run_id!r} is damaged at record {seq} in {self.where}: {cause}. "
-            "Run `snapguard check`, and put the run back from a backup."
-        )
-
-    def tip_at(self, seq: int) -> Tip:
-        """Where the journal ended when it had this many records."""
-        tag = bytes(self._tags[(seq - 1) * _TAG : seq * _TAG])
-        return Tip(seq, tag) if seq else START
-
-    def heads(self, after: Tip, end: int) -> Iterator[tuple[int, bytes, r.Head]]:
-        """Seq, tag and authenticated head of each record past `after`, up to `end`."""
-        expected, previous = after.seq + 1, after.tag
-        while expected <= end:
-            page = self.log.heads(expected - 1, min(_PAGE, end - expected + 1))
-            for seq, tag, sealed in page or [(0, b"", b"")]:
-                if seq != expected:
-                    raise self.damaged(expected, "it is missing")
-                try:
-                    head = read_head(self.sealer, seq, previous, tag, sealed)
-                except (Unsealable, msgspec.DecodeError) as error:
-                    raise self.damaged(seq, error) from None
-                yield seq, tag, head
-                expected, previous = seq + 1, tag
-
-    def catch_up(self) -> bool:
-        """Fold what others have written. True if the state changed."""
-        for probe in probes.installed:
-            probe.before_read(self.run_id)
-        end = self.log.end()
-        if end == self.tip and self._trusted:
-            return False
-        if end.seq < 1:
-            raise self.damaged(1, "the journal is empty")
-        if end.seq <= self.tip.seq and end != self.tip:
-            raise self.damaged(self.tip.seq, "a record that was stored is gone")
-        if self._trusted:
-            for seq, tag, head in self.heads(self.tip, end.seq):
-                if self._assumed is not None and head.record != self._assumed:
-                    self._trusted = False
-                    break
-                self._fold(Tip(seq, tag), head)
-        if not self._trusted:
-            self._refold(end.seq)
-        return True
-
-    def _refold(self, end: int) -> None:
-        fresh = Chain(self.run_id, self.log, self.sealer, self.where)
-        for seq, tag, head in self.heads(START, end):
-            fresh._fold(Tip(seq, tag), head)
-        self._tags, self.state, self.tip = fresh._tags, fresh.state, fresh.tip
-        self._trusted, self._assumed = True, None
-
-    def _fold(self, tip: Tip, head: r.Head) -> None:
-        self._trusted = False
-        if self._assumed is not None:
-            self._assumed = None
-            self.state.forget_assumed_loss()
-        self._tags += tip.tag
-        try:
-            self.state.apply(tip.seq, head)
-        except KeyError:
-            raise self.damaged(tip.seq, "it refers to something that is not there") from None
-        self.tip = tip
-        self._trusted = True
-
-    def assume(self, lost: r.Lost | None) -> None:
-        """Show the owner as gone before anyone has recorded that, or stop doing so."""
-        if lost == self._assumed:
-            return
-        if self._assumed is not None:
-            self._refold(self.tip.seq)
-        if lost is not None:
-            self._assumed = lost
-            self.state.apply(self.tip.seq + 1, r.Head(self.state.updated_at, lost))
 
     def append(self, records: Sequence[Encoded]) -> bool:
         """Commit and fold. False if someone else wrote first."""
@@ -167,11 +79,9 @@ class Chain:
         tip = tips[-1]
         for probe in probes.installed:
             probe.before_write(self.run_id, [encoded.head.record for encoded in records])
-        if not self.log.append(rows, self.tip, records[-1].head.at):
-            # Our own bytes there mean that only the reply was lost.
-            found = self.log.heads(tip.seq - 1, 1)
-            if not found or tuple(found[0][:2]) != tip:
-                return False
+        # Our own bytes there mean that only the reply was lost.
+        if not (self.log.append(rows, self.tip, records[-1].head.at) or self.has(tip)):
+            return False
         for probe in probes.installed:
             probe.after_write(self.run_id, [encoded.head.record for encoded in records])
         for tip, encoded in zip(tips[1:], records, strict=True):
@@ -182,7 +92,7 @@ class Chain:
 
     def payload(self, seq: int, row: Row | None = None) -> Payload:
         row = row or signals.shielded(self._row, seq)
-        tag = self.tip_at(seq).tag
+        tag = self.state.tag_of(seq)
         try:
             return _decode_payload(self.sealer.open_payload(seq, tag, row.payload))
         except (Unsealable, msgspec.DecodeError) as error:

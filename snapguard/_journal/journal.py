@@ -20,7 +20,7 @@ from snapguard._model.owner import Owner
 from snapguard._model.rules.timing import Clock
 from snapguard._model.state import RunState
 from snapguard._os import processes, signals, threads
-from snapguard._os.clock import Deadline
+from snapguard._os.clock import Deadline, steady
 from snapguard._stores.protocol import RunLog, Summary
 from snapguard._values.redact import redact_text
 from snapguard._values.secrets import Secrets
@@ -28,6 +28,7 @@ from snapguard._values.show import shell_word
 
 T = TypeVar("T")
 _LARGEST_GROUP = 256
+_STILL_IN_TOUCH = 0.25  # seconds in which others cannot have replaced all of an index
 _Built = tuple[Any, BaseException | None]
 
 
@@ -65,6 +66,7 @@ class Journal(Chain):
         self._busy = False
         self._pumping = False
         self._behind = True
+        self._last_commit = 0.0
         self._published: tuple[int, int, bool] | None = None
 
     def command(self, name: str, *arguments: object, flags: str = "") -> str:
@@ -202,8 +204,15 @@ class Journal(Chain):
         decides_first = (
             self.owner is not None and not self._behind and jobs and jobs[0].keys is not None
         )
+        if self.index is not None:
+            earlier, self._last_commit = self._last_commit, steady()
+            decides_first = decides_first and self._last_commit - earlier < _STILL_IN_TOUCH
+        may_tend = jobs and not jobs[0].owed  # an outcome must not wait for it
         if not decides_first:
-            self._refresh()
+            self._refresh(may_tend=bool(may_tend))
+        elif may_tend and self.state.effort >= self.index_due_at:
+            self.tend_index()
+            self._published = None  # it may have read what others wrote
         built = self._try(jobs, fresh=not decides_first)
         if built is not None:
             return built
@@ -250,10 +259,12 @@ class Journal(Chain):
                 self._published = summary
         return True
 
-    def _refresh(self) -> bool:
+    def _refresh(self, *, may_tend: bool = False) -> bool:
         changed = self.catch_up()
         if changed:
             self._published = None
+        if may_tend and self.state.effort >= self.index_due_at:
+            self.tend_index()
         while self.owner is None and (self.state.owner is not None or self._assumed is not None):
             alive = self.log.lease.holder() is not None
             # The owner may have left in good order between the two looks.

@@ -134,6 +134,8 @@ class JournalStore:
             keyring=self.keyring,
         )
         journal.refuse_writes = _replay_refusal(run_id)
+        if journal.pages and journal.refuse_writes:
+            journal.pages.is_read_only = True
         return journal
 
     def journal(self, run_id: str, *, create: bool = False) -> Journal:

@@ -34,6 +34,9 @@ class Probe:
     def after_write(self, run_id: str, records: Sequence[Record]) -> None:
         """They are durable, and the writer does not know yet."""
 
+    def around_index(self, when: Literal["before", "after"], run_id: str) -> None:
+        """The run's index is about to be written, or has been."""
+
     def before_body(self, step: Step, later: Callable[[], Any]) -> None:
         """The snapshot is durable and the body is about to start.
 

@@ -54,7 +54,7 @@ class Sealer:
         self.identity_key = identity_key or subkey(data_key, b"identity")
         self.run_id = run_id
         self._run = id_bytes(run_id)
-        self._formats = [(0, 1)]  # each with the seq after which it holds, the latest first
+        self.formats = [(0, 1)]  # each with the seq after which it holds, the latest first
         self._cipher = AESGCM(subkey(data_key, b"seal"))
         self._content = HMAC(subkey(data_key, b"content"), SHA256())
         self._identity = HMAC(self.identity_key, SHA256())
@@ -67,12 +67,12 @@ class Sealer:
         return _keyed_hash(self._identity, call)
 
     def use_format(self, format: int, *, after: int) -> None:
-        self._formats = sorted({*self._formats, (after, format)}, reverse=True)
+        self.formats = sorted({*self.formats, (after, format)}, reverse=True)
 
     def _place(self, part: bytes, seq: int, tag: bytes) -> bytes:
-        after, format = self._formats[0]
+        after, format = self.formats[0]
         if seq <= after:
-            format = next((format for after, format in self._formats if seq > after), 1)
+            format = next((format for after, format in self.formats if seq > after), 1)
         return _PLACE.pack(part, format, seq) + tag + self._run
 
     def seal(self, after: Tip, head: bytes, payload: bytes) -> Row:
@@ -91,6 +91,13 @@ class Sealer:
 
     def open_payload(self, seq: int, tag: bytes, payload: bytes) -> bytes:
         return _expand(decrypt(self._cipher, payload, self._place(b"b", seq, tag)))
+
+    def seal_page(self, number: int, content: bytes) -> bytes:
+        """A page of the index. Its last bytes are its tag."""
+        return encrypt(self._cipher, _compress(content), _PLACE.pack(b"i", 0, number) + self._run)
+
+    def open_page(self, number: int, page: bytes) -> bytes:
+        return _expand(decrypt(self._cipher, page, _PLACE.pack(b"i", 0, number) + self._run))
 
 
 def _keyed_hash(keyed: HMAC, content: bytes) -> bytes:

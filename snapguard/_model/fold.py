@@ -7,8 +7,10 @@ from snapguard._model.executors import read_ticket
 from snapguard._model.state import Event, RunState
 from snapguard._model.step import Status
 from snapguard._model.step_state import StepState
+from snapguard._model.tables import Base, key_of
 
 _OWNER_LOST = "the process stopped during the call"
+_ITEMS_A_RECORD = 4  # how many targets or reuses take as long to fold as a record
 _NO_ACTIVITY = {r.Held, r.Lost, r.Upgraded}
 _TIMELINE = {
     *(r.Entered, r.Left, r.Lost, r.Pinned, r.Restored),
@@ -19,11 +21,17 @@ _TIMELINE = {
 class Fold(RunState):
     """A state that records can be applied to. Only a journal's readers do that."""
 
-    def apply(self, seq: int, head: r.Head) -> None:
+    def stand_on(self, base: Base) -> None:
+        super().stand_on(base)
+        self.effort = 0  # of folding what is not in the base, in ordinary records
+
+    def apply(self, seq: int, head: r.Head, tag: bytes = b"") -> None:
         """Raises `KeyError` for a record that refers to something that is not there."""
         record, at = head.record, head.at
+        self.seq, self._tags.at_hand[seq - 1] = seq, tag
+        self.effort += 1
         for digest in head.blobs:
-            self._history.blobs[digest] = seq
+            self._blobs.added[digest] = seq
         self.updated_at = at
         if type(record) not in _NO_ACTIVITY:
             self.active_at = at
@@ -47,6 +55,7 @@ class Fold(RunState):
             case r.Reused(numbers):
                 for number in numbers:
                     self.step(number).reused += 1
+                self.effort += len(numbers) // _ITEMS_A_RECORD
             case r.Saved(memory):
                 self.memory, self.memory_tool = memory, None
             case r.Restored(number):
@@ -56,7 +65,7 @@ class Fold(RunState):
                 )
                 self.emptied = True
             case r.Entered(owner):
-                self.owner = owner
+                self.owner, self.first_entry = owner, self.first_entry or seq
                 self.times_entered += 1
             case r.Left(ending):
                 self._drop_owner(False, at)
@@ -70,10 +79,12 @@ class Fold(RunState):
                 self.pinned, self.proposed = record, None
             case r.Added(entries):
                 self.ledger.add(entries, at)
+                self.effort += len(entries) // _ITEMS_A_RECORD
             case r.Marked():
                 self.ledger.mark(record, at)
-            case r.Lapped():
+            case r.Lapped(blocked):
                 self.ledger.lap(record, at)
+                self.effort += len(blocked)
             case r.AttemptsLimited(max_attempts):
                 self.ledger.max_attempts = max_attempts
             case r.Held(held):
@@ -85,38 +96,42 @@ class Fold(RunState):
             case _:
                 assert_never(record)
         if type(record) in _TIMELINE and getattr(record, "note", True):
-            self._history.events.append(Event(seq, at, record))
+            self._add_to_timeline(Event(seq, at, record))
 
     def forget_assumed_loss(self) -> None:
         """A `Lost` that was applied before it was written is about to be applied again."""
-        self._history.events.pop()
+        self._timeline_length -= 1
         self.crashes -= 1
 
+    def _add_to_timeline(self, entry: int | Event) -> None:
+        self._timeline.at_hand[self._timeline_length] = entry
+        self._timeline_length += 1
+
     def _began(self, record: r.Began, seq: int, at: float) -> None:
-        number, live, history = record.number, self._live, self._history
+        number = record.number
         if max(record.parent or 0, record.retry_of or 0) >= number:
             raise KeyError(number)  # following such a link would never end
+        if number <= self.last_step and self.find(number):
+            raise KeyError(number)
         step = StepState(record, at, seq, self.owner)
         if record.ticket is not None:
-            step.executor = ticket = read_ticket(record.ticket)
-            history.by_call_id.setdefault(ticket.call_id, []).append(step)
+            self._by_call_id.append(key_of(read_ticket(record.ticket).call_id), number)
         if record.retry_of and (earlier := self.find(record.retry_of)):
             step.attempt = earlier.attempt + 1
             if earlier.key == step.key:
                 step.first_attempt = earlier.first_attempt or earlier.number
             if earlier.status == "not_applied" and not earlier.lingering:
                 self._unlist(earlier)
-        history.steps.pop(number, None)
-        live.steps[number] = live.running[number] = step
+        self._steps.at_hand[number - 1], self._running[number] = step, None
         self.last_step = max(self.last_step, number)
-        self.step_count = len(live.steps) + len(history.steps)
-        self.running_count = len(live.running)
+        self.step_count += 1
+        self._add_to_timeline(number)
         self._list(step)
-        history.by_tool.setdefault(record.tool, []).append(step)
+        self._by_tool.append(key_of(record.tool), number)
         for undone in record.undoes:
-            history.undos.setdefault(undone, []).append(step)
+            self._undos.append(b"%d" % undone, number)
         if record.module is not None:
-            history.modules[record.tool] = record.module
+            self._modules[record.tool] = record.module
         if record.memory is not None and record.ticket is None:
             self.memory, self.memory_tool = record.memory, record.tool
         if record.target is not None:
@@ -171,7 +186,8 @@ class Fold(RunState):
     def _succeed(self, step: StepState, at: float) -> None:
         began = step.began
         self._unlist(step)
-        for other in self.unfinished(began.identity) if self._live.by_identity else ():
+        may_share_its_key = began.retry_of is not None or step.status != "running"
+        for other in self.unfinished(began.identity) if may_share_its_key else ():
             if other.key == step.key and other.status != "running":
                 self._unlist(other)
                 if other.status == "dirty":
@@ -182,7 +198,7 @@ class Fold(RunState):
             if earlier and earlier.key == step.key:
                 earlier.merged_into = began.number if earlier.settled_by else None
         for digest in began.identity:
-            self._history.by_identity.setdefault(digest, []).append(step)
+            self._finished.append(digest, began.number)
         step.failed = False
         self._set_status(step, "done", at)
         for undone in filter(None, map(self.find, began.undoes)):
@@ -197,37 +213,35 @@ class Fold(RunState):
 
     def _set_status(self, step: StepState, status: Status, at: float) -> None:
         """Also files the step as live or settled. A step never goes back to running."""
-        number, live, settled = step.began.number, self._live, self._history.steps
+        number = step.began.number
+        self.done_count += (status == "done") - (step.status == "done")
         step.status = status
-        live.running.pop(number, None)
+        self._running.pop(number, None)
         if status == "dirty":
-            live.dirty[number] = step
+            self._dirty[number] = None
             self.first_attempt(step).key_was_dirty = True
         else:
-            live.dirty.pop(number, None)
-        is_live = status == "dirty" or step.lingering
-        # Added before it is removed, because a step's lazy parts look it up from other threads.
-        (live.steps if is_live else settled)[number] = step
-        (settled if is_live else live.steps).pop(number, None)
-        self.running_count, self.dirty_count = len(live.running), len(live.dirty)
+            self._dirty.pop(number, None)
+        if step.lingering:
+            self._lingering[number] = None
+        else:
+            self._lingering.pop(number, None)
         if step.began.target is not None:
             self.ledger.follow(step, at)
 
     def _list(self, step: StepState) -> None:
         for digest in step.began.identity:
-            self._live.by_identity.setdefault(digest, {})[step.began.number] = step
+            self._unfinished.add(digest, step.began.number)
 
     def _unlist(self, step: StepState) -> None:
         for digest in step.began.identity:
-            if steps := self._live.by_identity.get(digest):
-                steps.pop(step.began.number, None)
-                if not steps:
-                    del self._live.by_identity[digest]
+            self._unfinished.discard(digest, step.began.number)
 
     def _drop_owner(self, maybe_alive: bool, at: float) -> None:
         if self.owner is not None:
             self.owner, self.ending = None, "interrupted"
-        for step in [s for s in self._live.steps.values() if s.in_flight and not s.is_outside]:
+        in_flight = map(self.step, sorted(self._running | self._lingering))
+        for step in [step for step in in_flight if not step.is_outside]:
             step.lingering, step.maybe_alive, status = False, maybe_alive, step.status
             # A timed-out body may have acted after someone said that it had not.
             if status in ("running", "not_applied"):

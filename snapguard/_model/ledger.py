@@ -3,17 +3,19 @@
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
-from msgspec import Struct
+from msgspec import Struct, field
+from msgspec.msgpack import Decoder
 
 from snapguard._model.entries import BUCKETS, Bucket, Entry, NewEntry
 from snapguard._model.records import Lapped, Marked
 from snapguard._model.step_state import StepState
+from snapguard._model.tables import Base, Contents, Numbers, Shelf, key_of
 
 _CODES = {bucket: code for code, bucket in enumerate(BUCKETS)}
 _IN_FLIGHT = len(BUCKETS)
 
 
-class TargetState(Struct, eq=False, gc=False):
+class TargetState(Struct, array_like=True, eq=False, gc=False):
     """Where one target stands. The last five fields are derived from the others."""
 
     given: NewEntry
@@ -22,7 +24,7 @@ class TargetState(Struct, eq=False, gc=False):
     updated_at: float
     idle_since: int  # the lap from which it has been left alone
     max_attempts: int  # the limit when it was last tried: raising it frees nothing by surprise
-    steps: Sequence[StepState] = ()
+    step_numbers: tuple[int, ...] = ()
     counted_from: int = -1  # how many steps were forgiven by an unblock; -1 if there was none
     closed: bool = False
     is_set_aside: bool = False
@@ -51,16 +53,16 @@ class TargetState(Struct, eq=False, gc=False):
             datetime.fromtimestamp(self.updated_at, UTC),
         )
 
-    def derive(self) -> None:
+    def derive(self, steps: Sequence[StepState]) -> None:
         given = self.given
         self.position, self.attempts, self.last_error = given.position, 0, None
         failures: list[StepState] = []
-        if self.steps:
-            reached = (s.began.position or 0 for s in self.steps if s.status == "done")
+        if steps:
+            reached = (s.began.position or 0 for s in steps if s.status == "done")
             self.position = max(given.position, max(reached, default=0))
             failures = [
                 step
-                for step in self.steps[max(self.counted_from, 0) :]
+                for step in steps[max(self.counted_from, 0) :]
                 if step.failed and step.began.position == self.position + 1
             ]
         as_given = self.position == given.position and self.counted_from < 0
@@ -69,7 +71,7 @@ class TargetState(Struct, eq=False, gc=False):
         if failures:
             self.attempts += len(failures)
             self.last_error = failures[-1].error
-        stopping = [step for step in self.steps if step.stopped_a_call and step.status == "dirty"]
+        stopping = [step for step in steps if step.stopped_a_call and step.status == "dirty"]
 
         self.reason = self.given_reason
         if self.closed or self.position >= given.length:
@@ -84,32 +86,48 @@ class TargetState(Struct, eq=False, gc=False):
         elif self.attempts or (as_given and given.bucket == "tried"):
             self.bucket = "tried"
         else:
-            self.bucket = "tried" if any(s.status == "dirty" for s in self.steps) else "open"
+            self.bucket = "tried" if any(s.status == "dirty" for s in steps) else "open"
 
 
-class LedgerState:
+_decode_targets = Decoder(list[TargetState]).decode
+
+
+class LedgerState(Struct, array_like=True, dict=True, eq=False):
     """A run's targets by name. Iterating gives the names, in the order added."""
 
-    def __init__(self) -> None:
-        self._targets: dict[str, TargetState] = {}
-        self.counts: dict[Bucket, int] = dict.fromkeys(BUCKETS, 0)
-        self.max_attempts = 3
-        self.laps = 0
-        self._in_order: list[TargetState] = []
-        # One byte a target, so that finding the next pending ones is a memory scan.
-        self._codes = bytearray()
+    counts: dict[Bucket, int] = field(default_factory=lambda: dict.fromkeys(BUCKETS, 0))
+    max_attempts: int = 3
+    laps: int = 0
+    # One byte a target, so that finding the next pending ones is a memory scan.
+    _codes: bytearray = field(default_factory=bytearray)
+
+    def stand_on(self, base: Base, steps: Shelf[StepState]) -> None:
+        self._steps = steps
+        self._in_order = Shelf(b"t", base, len(self._codes), _decode_targets, 64)
+        self._places = Numbers(b"n", base)
+        self._at_hand: dict[str, TargetState] = {}
+
+    def save(self, changes: Contents) -> None:
+        self._in_order.save(changes, len(self._codes))
+        self._places.save(changes)
 
     def __len__(self) -> int:
-        return len(self._targets)
+        return len(self._codes)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._targets)
+        return (state.target for state in self.in_bucket(None))
 
     def __contains__(self, target: object) -> bool:
-        return target in self._targets
+        return isinstance(target, str) and self._find(target) is not None
 
     def __getitem__(self, target: str) -> TargetState:
-        return self._targets[target]
+        return self._find(target) or self._at_hand[target]
+
+    def _find(self, target: str) -> TargetState | None:
+        if target not in self._at_hand and (place := self._places.get(key_of(target))) is not None:
+            # Targets are mostly taken in order, so this spares its neighbours their look-ups.
+            self._at_hand.update((state.target, state) for state in self._in_order.beside(place))
+        return self._at_hand.get(target)
 
     def _with_code(self, code: int) -> Iterator[TargetState]:
         index = -1
@@ -119,7 +137,9 @@ class LedgerState:
     def in_bucket(self, bucket: Bucket | None) -> Iterator[TargetState]:
         if bucket == "blocked" or bucket == "passed":
             return self._with_code(_CODES[bucket])
-        return (state for state in self._in_order if bucket is None or state.bucket == bucket)
+        wanted = range(_IN_FLIGHT + 1) if bucket is None else (_CODES[bucket], _IN_FLIGHT)
+        near = (self._in_order[index] for index, code in enumerate(self._codes) if code in wanted)
+        return (state for state in near if bucket in (None, state.bucket))
 
     def pending(self) -> Iterator[TargetState]:
         yield from self._with_code(_CODES["open"])
@@ -135,22 +155,23 @@ class LedgerState:
             state.closed = given.bucket == "passed" and given.position < given.length
             state.is_set_aside = given.bucket == "blocked"
             state.given_reason = given.reason
-            state.derive()
-            self._targets[given.target] = state
-            self._in_order.append(state)
+            state.derive(())
+            self._at_hand[given.target] = self._in_order.at_hand[state.index] = state
+            self._places.added[key_of(given.target)] = state.index
             self._codes.append(_CODES[state.bucket])
             self.counts[state.bucket] += 1
 
     def mark(self, record: Marked, at: float) -> None:
-        state = self._targets[record.target]
+        state = self[record.target]
         state.given_reason = record.reason
         state.is_set_aside = record.action == "block"
         if record.action == "close":
             state.closed = True
         elif record.action == "unblock":
-            state.counted_from = len(state.steps) - sum(s.status == "running" for s in state.steps)
+            steps = self._steps_of(state)
+            state.counted_from = len(steps) - sum(step.status == "running" for step in steps)
             state.idle_since = self.laps
-            for step in state.steps:
+            for step in steps:
                 step.stopped_a_call = False
         self._update(state, at)
 
@@ -161,18 +182,22 @@ class LedgerState:
 
     def follow(self, step: StepState, at: float, *, is_new: bool = False) -> None:
         """Bring a step's target up to date."""
-        state = self._targets.get(step.began.target or "")
+        state = self._find(step.began.target or "")
         if state is not None:
             if is_new:
-                state.steps = [*state.steps, step]
+                state.step_numbers += (step.began.number,)
                 state.max_attempts = self.max_attempts
             state.idle_since = self.laps + 1
             self._update(state, at)
 
+    def _steps_of(self, state: TargetState) -> list[StepState]:
+        return [self._steps[number - 1] for number in state.step_numbers]
+
     def _update(self, state: TargetState, at: float) -> None:
+        steps = self._steps_of(state)
         self.counts[state.bucket] -= 1
-        state.derive()
+        state.derive(steps)
         state.updated_at = at
         self.counts[state.bucket] += 1
-        busy = state.bucket in ("open", "tried") and any(step.in_flight for step in state.steps)
+        busy = state.bucket in ("open", "tried") and any(step.in_flight for step in steps)
         self._codes[state.index] = _IN_FLIGHT if busy else _CODES[state.bucket]

@@ -1,12 +1,17 @@
 """A run's state, and the questions that can be put to it. `fold` makes it from the records."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from msgspec import Struct, field
+from msgspec.msgpack import Decoder
+
 from snapguard._model import records as r
-from snapguard._model.ledger import LedgerState
+from snapguard._model.ledger import LedgerState, TargetState
 from snapguard._model.owner import Owner
 from snapguard._model.step_state import StepState
+from snapguard._model.tables import Base, Contents, Lists, Mapped, Numbers, Sets, Shelf, key_of
 
 RunStatus = Literal["running", "completed", "paused", "failed", "interrupted"]
 
@@ -19,54 +24,82 @@ class Event(NamedTuple):
     record: r.Record
 
 
-class _Live:
-    """The steps whose fate is still open. It stays small, however long the run gets."""
+_decode_steps = Decoder(list[StepState]).decode
+_decode_timeline = Decoder(list[int | Event]).decode
+_decode_tags = Decoder(list[bytes]).decode
 
-    def __init__(self) -> None:
-        self.steps: dict[int, StepState] = {}  # running, dirty, or lingering
-        self.running: dict[int, StepState] = {}
-        self.dirty: dict[int, StepState] = {}
+
+class RunState(Struct, array_like=True, dict=True, eq=False):
+    """All that a journal says about its run. Steps are reached only through the queries here.
+
+    The fields stay small however long the run gets. What grows is in tables, which are looked up
+    by key and seldom walked.
+    """
+
+    seq: int = 0  # of the last record
+    format: int = 1
+    created_at: float = 0.0
+    updated_at: float = 0.0
+    active_at: float = 0.0  # a hold, its release, and noticing a dead owner are no activity
+    owner: Owner | None = None
+    times_entered: int = 0
+    first_entry: int = 0  # the seq of that record
+    crashes: int = 0
+    ending: r.RunEnding = "paused"
+    held: bool = False
+    pinned: r.Pinned = field(default_factory=lambda: r.Pinned({}))
+    proposed: r.Pinned | None = None
+    memory: bytes | None = None  # the hash of the last good snapshot
+    memory_tool: str | None = None  # its `next_tool`, if it was taken for a step
+    emptied: bool = False  # whether no snapshot means empty memory, not the starting value
+    last_step: int = 0
+    step_count: int = 0
+    done_count: int = 0
+    ledger: LedgerState = field(default_factory=LedgerState)
+    _timeline_length: int = 0
+    _modules: dict[str, str] = {}
+    # The live steps, as sets that keep their order.
+    _running: dict[int, None] = {}
+    _lingering: dict[int, None] = {}
+    _dirty: dict[int, None] = {}
+
+    def __post_init__(self) -> None:
+        self.stand_on(Contents())
+
+    def stand_on(self, base: Base) -> None:
+        """Give the fields the tables that were saved with them."""
+        self._steps = Shelf(b"s", base, self.last_step, _decode_steps, 64)
+        self._timeline = Shelf(b"e", base, self._timeline_length, _decode_timeline, 256)
+        self._tags = Shelf(b"g", base, self.seq, _decode_tags, 256)
+        self._finished = Lists(b"f", base)  # by a digest of their identity
         # Steps whose idempotency key is still in use. A clean failure gives way to its retry.
-        self.by_identity: dict[bytes, dict[int, StepState]] = {}
+        self._unfinished = Sets(b"u", base, self.last_step)
+        self._by_tool = Lists(b"o", base)
+        self._by_call_id = Lists(b"c", base)
+        self._undos = Lists(b"r", base)  # by the step that they were to undo
+        self._blobs = Numbers(b"b", base)
+        self.ledger.stand_on(base, self._steps)
 
+    def changes(self) -> Contents:
+        """How the tables differ from their base."""
+        changes = Contents()
+        self._steps.save(changes, self.last_step)
+        self._timeline.save(changes, self._timeline_length)
+        self._tags.save(changes, self.seq)
+        for table in (self._finished, self._by_tool, self._by_call_id, self._undos):
+            table.save(changes)
+        self._unfinished.save(changes)
+        self._blobs.save(changes)
+        self.ledger.save(changes)
+        return changes
 
-class _History:
-    """What is settled. It grows with the run, so it is looked up by key and seldom walked."""
+    @property
+    def running_count(self) -> int:
+        return len(self._running)
 
-    def __init__(self) -> None:
-        self.steps: dict[int, StepState] = {}
-        self.by_identity: dict[bytes, list[StepState]] = {}  # the steps that finished
-        self.by_tool: dict[str, list[StepState]] = {}
-        self.by_call_id: dict[str, list[StepState]] = {}
-        self.undos: dict[int, list[StepState]] = {}  # by the step that they were to undo
-        self.modules: dict[str, str] = {}
-        self.blobs: dict[bytes, int] = {}
-        self.events: list[Event] = []
-
-
-class RunState:
-    """All that a journal says about its run. Steps are reached only through the queries here."""
-
-    def __init__(self) -> None:
-        self.format = 1
-        self.created_at = 0.0
-        self.updated_at = 0.0
-        self.active_at = 0.0  # a hold, its release, and noticing a dead owner are no activity
-        self.owner: Owner | None = None
-        self.times_entered = 0
-        self.crashes = 0
-        self.ending: r.RunEnding = "paused"
-        self.held = False
-        self.pinned = r.Pinned({})
-        self.proposed: r.Pinned | None = None
-        self.memory: bytes | None = None  # the hash of the last good snapshot
-        self.memory_tool: str | None = None  # its `next_tool`, if it was taken for a step
-        self.emptied = False  # whether no snapshot means empty memory, not the starting value
-        self.last_step = 0
-        self.step_count = self.running_count = self.dirty_count = 0
-        self.ledger = LedgerState()
-        self._live = _Live()
-        self._history = _History()
+    @property
+    def dirty_count(self) -> int:
+        return len(self._dirty)
 
     @property
     def status(self) -> RunStatus:
@@ -80,60 +113,67 @@ class RunState:
         return bool(unsettled) or self.ledger.counts["passed"] < len(self.ledger)
 
     def find(self, number: int | None) -> StepState | None:
-        return self._live.steps.get(number or 0) or self._history.steps.get(number or 0)
+        return self._steps.get((number or 0) - 1)
 
     def step(self, number: int) -> StepState:
         """Raises `KeyError`."""
-        return self._live.steps.get(number) or self._history.steps[number]
+        return self._steps[number - 1]
 
     def steps(self, first: int = 1, *, newest_first: bool = False) -> Iterator[StepState]:
         """Every step from `first` on. This walks the history, so it is not for each call."""
         if self.last_step == self.step_count:
             numbers: Sequence[int] = range(max(first, 1), self.last_step + 1)
         else:  # a replay leaves gaps
-            numbers = sorted(n for n in (*self._live.steps, *self._history.steps) if n >= first)
+            numbers = sorted(place + 1 for place in self._steps.at_hand if place + 1 >= first)
         return map(self.step, reversed(numbers) if newest_first else numbers)
 
     def running(self) -> list[StepState]:
         """Oldest first, as are the other lists of steps."""
-        return list(self._live.running.values())
+        return list(map(self.step, self._running))
 
-    def dirty(self) -> list[StepState]:
-        return [self._live.dirty[number] for number in sorted(self._live.dirty)]
+    def dirty(self, most: int | None = None) -> list[StepState]:
+        return list(map(self.step, sorted(self._dirty)[:most]))
 
     def finished(self, identity: Iterable[bytes]) -> StepState | None:
         """The latest done step under the first of these digests that has one."""
         for digest in identity:
-            for step in reversed(self._history.by_identity.get(digest, ())):
-                if step.status == "done":
-                    return self.effect_of(step)
+            for number in reversed(self._finished[digest]):
+                if (step := self._steps[number - 1]).status == "done":
+                    return step if step.merged_into is None else self.effect_of(step)
         return None
+
+    def may_have_finished(self, identity: Iterable[bytes]) -> bool:
+        """A guess at `finished` that never waits for the store."""
+        return any(map(self._finished.may_have, identity))
 
     def unfinished(self, identity: Iterable[bytes]) -> list[StepState]:
         """The matching steps that are running, dirty or waiting for a retry."""
-        found: dict[int, StepState] = {}
+        found: set[int] = set()
         for digest in identity:
-            found.update(self._live.by_identity.get(digest, ()))
-        return [found[number] for number in sorted(found)] if found else []
+            found.update(self._unfinished[digest])
+        return list(map(self.step, sorted(found))) if found else []
 
     def first_attempt(self, step: StepState) -> StepState:
         """The step that first used this one's idempotency key."""
         return self.step(step.first_attempt) if step.first_attempt else step
 
     def of_tool(self, tool: str) -> Sequence[StepState]:
-        return self._history.by_tool.get(tool, ())
+        return Mapped(self.step, self._by_tool[key_of(tool)])
 
     def of_call_id(self, call_id: str) -> Sequence[StepState]:
         """The steps that outsiders announced under this id."""
-        return self._history.by_call_id.get(call_id, ())
+        return Mapped(self.step, self._by_call_id[key_of(call_id)])
+
+    def of_target(self, target: TargetState) -> list[StepState]:
+        return list(map(self.step, target.step_numbers))
 
     def module_of(self, tool: str) -> str | None:
         """The module that the tool's latest step came from."""
-        return self._history.modules.get(tool)
+        return self._modules.get(tool)
 
     def unsettled_undo(self, step: StepState) -> StepState | None:
         """An undo that may have reversed this finished step, or may be doing so now."""
-        for undo in self._history.undos.get(step.began.number, ()):
+        for undo in map(self.step, self._undos[b"%d" % step.began.number]):
             if step.status == "done" and (undo.status == "dirty" or undo.in_flight):
                 return undo
         return None
@@ -151,7 +191,23 @@ class RunState:
 
     def seq_of_blob(self, digest: bytes) -> int | None:
         """The record whose payload holds it."""
-        return self._history.blobs.get(digest)
+        return self._blobs.get(digest)
 
-    def events(self) -> Sequence[Event]:
-        return self._history.events
+    def tag_of(self, seq: int) -> bytes:
+        """What binds a record's payload, and the next record, to this history."""
+        return self._tags.get(seq - 1) or b""
+
+    def timeline(self) -> Sequence[StepState | Event]:
+        """Steps and events, in the order that they were recorded."""
+
+        def entry(place: int) -> StepState | Event:
+            found = self._timeline[place]
+            return found if isinstance(found, Event) else self.step(found)
+
+        return Mapped(entry, range(self._timeline_length))
+
+    def place_in_timeline(self, step: StepState) -> int:
+        def seq(entry: StepState | Event) -> int:
+            return entry.seq if isinstance(entry, Event) else entry.intent_record
+
+        return bisect_left(self.timeline(), step.intent_record, key=seq)

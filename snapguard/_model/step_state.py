@@ -2,18 +2,19 @@
 
 from msgspec import Struct
 
-from snapguard._model.executors import ExecutorId, Ticket
+from snapguard._model.executors import ExecutorId, read_ticket
+from snapguard._model.owner import Owner
 from snapguard._model.records import Began, Cause
 from snapguard._model.step import Status
 
 
-class StepState(Struct, eq=False, gc=False):
+class StepState(Struct, array_like=True, eq=False, gc=False):
     """Where one step stands. A field that ends in `_record` is a record's seq, or 0 for none."""
 
     began: Began
     started_at: float
     intent_record: int
-    executor: ExecutorId | None
+    owner: Owner | None  # of the run, when it began
     attempt: int = 1
     status: Status = "running"
     finished_at: float | None = None
@@ -50,8 +51,12 @@ class StepState(Struct, eq=False, gc=False):
         return self.began.idempotency_key
 
     @property
+    def executor(self) -> ExecutorId | None:
+        return self.owner if self.began.ticket is None else read_ticket(self.began.ticket)
+
+    @property
     def is_outside(self) -> bool:
-        return type(self.executor) is Ticket
+        return self.began.ticket is not None
 
     @property
     def unverified(self) -> bool:

@@ -27,6 +27,8 @@ class MemoryLease:
 class MemoryLog:
     """Keeps one journal's rows in a list, continuing `base` from `start` without writing to it."""
 
+    pages = None
+
     def __init__(self, header: Header, start: Tip, base: RunLog | None = None) -> None:
         self._header = header
         self._start = start

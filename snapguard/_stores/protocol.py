@@ -4,7 +4,7 @@ Every method is thread-safe, and returns or raises within the store's timeout. A
 answer raises `StoreUnavailable`; one that finds its own structure damaged raises `CorruptStore`.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
@@ -62,11 +62,33 @@ class Lease(Protocol):
         """The live owner's name, or None if `acquire` would succeed."""
 
 
+class Pages(Protocol):
+    """The sealed pages of a run's index, by number. Page 0 is its root. They are only a cache."""
+
+    def read(self, number: int) -> bytes:
+        """Empty if there is no such page."""
+
+    def check_writable(self) -> None:
+        """Raises `StoreUnavailable` if it is known that `swap` would."""
+
+    def swap(
+        self, old_root: bytes, pages: Mapping[int, bytes], drop: Sequence[int] | None, seq: int
+    ) -> bool:
+        """If the root is still `old_root`, drop these pages, or with None all, and write `pages`.
+
+        It does all of that or nothing. `seq` is the last record that the new root covers.
+        """
+
+
 class RunLog(Protocol):
     """One run's rows. Still usable after `close`, which only frees what can be reopened."""
 
     @property
     def lease(self) -> Lease: ...
+
+    @property
+    def pages(self) -> Pages | None:
+        """None for a journal that is not kept."""
 
     def header(self) -> Header: ...
 
@@ -115,7 +137,7 @@ class Backend(Protocol):
     def exists(self) -> bool: ...
 
     def prepare(self) -> None:
-        """Make the store if it is not there."""
+        """Make the store if it is not there, and add what an earlier release did not make."""
 
     def create(
         self, run_id: str, header: Header, rows: Iterable[Row], at: float, *, revive: bool = False

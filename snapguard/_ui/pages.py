@@ -1,6 +1,7 @@
 """What each page shows. Nothing here writes."""
 
 from collections.abc import Callable
+from itertools import takewhile
 from typing import Any
 
 from starlette.exceptions import HTTPException
@@ -205,8 +206,11 @@ def _stamps(journal: Journal, state: RunState, only: int | None = None) -> Conte
 
 
 def _memory_belongs_to_no_step(state: RunState) -> bool:
-    snapshots = (step.began.memory for step in state.steps(newest_first=True))
-    return state.memory is not None and state.memory not in snapshots
+    if state.memory is None:
+        return False
+    stored_in = state.seq_of_blob(state.memory) or 0
+    since = takewhile(lambda step: step.intent_record >= stored_in, state.steps(newest_first=True))
+    return all(step.began.memory != state.memory for step in since)
 
 
 def _replay_command(journal: Journal, number: int) -> str:

@@ -49,7 +49,7 @@ def target_rows(
 
 
 def _row(journal: Journal, target: TargetState) -> TargetRow:
-    entry = target.entry()
+    entry, steps = target.entry(), journal.state.of_target(target)
     return TargetRow(
         replace(
             entry,
@@ -59,7 +59,7 @@ def _row(journal: Journal, target: TargetState) -> TargetRow:
         ),
         target.index,
         stamps.of_target(journal, target),
-        target.steps[-1].number if target.steps else None,
-        next((step.number for step in target.steps if step.status == "dirty"), None),
-        any(step.in_flight for step in target.steps),
+        steps[-1].number if steps else None,
+        next((step.number for step in steps if step.status == "dirty"), None),
+        any(step.in_flight for step in steps),
     )

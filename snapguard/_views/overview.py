@@ -55,7 +55,7 @@ def overview_of(journal: Journal, state: RunState) -> RunOverview:
         size=journal.log.size(),
         progress=", ".join(parts),
         steps=state.step_count,
-        done=sum(step.status == "done" for step in state.steps()),
+        done=state.done_count,
         dirty=state.dirty_count,
         ledger=ledger,
         owner=None if state.owner is None else str(state.owner),

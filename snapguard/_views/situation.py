@@ -133,7 +133,7 @@ def situation(journal: Journal, scale: int) -> Situation:
         recent = list(islice(state.steps(newest_first=True), most(_RECENT_STEPS)))
         done = [s for s in recent if s.status == "done" and s.merged_into is None]
         failed = [s for s in recent if s.failed and s.error and s.status == "not_applied"]
-        chosen = (state.dirty()[: most(_DIRTY)], done[: most(_FINISHED)], failed[: most(_ERRORS)])
+        chosen = (state.dirty(most(_DIRTY)), done[: most(_FINISHED)], failed[: most(_ERRORS)])
         running = [s for s in state.running() if state.first_attempt(s).progress_record]
         pending = [_target(t) for t in islice(ledger.pending(), most(_NEXT) + 1)]
         waiting = ledger.counts["open"] + ledger.counts["tried"]

@@ -9,7 +9,6 @@ from snapguard._journal.journal import Journal
 from snapguard._journal.stored import moment, step_state
 from snapguard._model import records as r
 from snapguard._model.state import Event, RunState
-from snapguard._model.step_state import StepState
 from snapguard._values.redact import redact_text
 from snapguard._values.show import clip, printable, quoted
 from snapguard._views import units
@@ -52,25 +51,23 @@ def timeline(
     """
 
     def look(state: RunState) -> Timeline:
-        found: list[StepState | Event] = [*state.steps(), *state.events()]
-        found.sort(key=lambda one: one.seq if isinstance(one, Event) else one.intent_record)
+        found = state.timeline()
         start = max(len(found) + offset, 0) if offset < 0 else offset
         if step is not None:
-            index = found.index(step_state(state, step, journal.run_id))
+            index = state.place_in_timeline(step_state(state, step, journal.run_id))
             start = index - index % limit if limit else 0
-        first_entry = next((e for e in state.events() if type(e.record) is r.Entered), None)
         present = Present(journal)
         return Timeline(
             run=overview_of(journal, state),
             total=len(found),
             offset=start,
             entries=[
-                _event_row(one, one is first_entry)
+                _event_row(one, one.seq == state.first_entry)
                 if isinstance(one, Event)
                 else step_row(journal, state, one, present)
                 for one in found[start : None if limit is None else start + limit]
             ],
-            dirty=[step_row(journal, state, one, present) for one in state.dirty()[:MOST_DIRTY]],
+            dirty=[step_row(journal, state, one, present) for one in state.dirty(MOST_DIRTY)],
         )
 
     return journal.read(look)

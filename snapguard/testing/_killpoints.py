@@ -50,6 +50,10 @@ class KillPoints(probes.Probe):
     def after_write(self, run_id: str, records: Sequence[r.Record]) -> None:
         self._write("after", run_id, records)
 
+    def around_index(self, when: str, run_id: str) -> None:
+        with self._launch.turn():
+            self._pass(Point(when, "index", "", 0))
+
     def before_body(self, step: Step, later: object) -> None:
         with self._launch.turn():
             self._pass(Point("before", "body", step.tool, 0))

@@ -445,9 +445,6 @@ def test_a_reuse_takes_no_snapshot_and_a_call_that_only_looked_finished_does(mon
         assert send(1) == 1
         run.memory.cursors["row"] = 2
         state = type(run._journal.state)
-        finished, guesses = state.finished, [True]
-        monkeypatch.setattr(
-            state, "finished", lambda *a: guesses.pop() if guesses else finished(*a)
-        )
+        monkeypatch.setattr(state, "may_have_finished", lambda *a: True)
         send(2)
     assert snapguard.inspect("r").step(2).memory.cursors == {"row": 2}

@@ -328,7 +328,8 @@ def test_a_bad_argument_to_the_models_tools_is_explained_and_does_not_fail_the_r
     played = fw.play(Script(*calls), allow_resolve=True)
     for told, (_, _, cause) in zip(played.told, BAD_ARGUMENTS, strict=True):
         assert cause in told
-    events = snapguard.inspect("chat")._journal.read(lambda state: state.events())
+    events = snapguard.inspect("chat")._journal.read(lambda state: list(state.timeline()))
+    events = [entry for entry in events if hasattr(entry, "record")]
     assert {getattr(event.record, "ending", "paused") for event in events} == {"paused"}
 
 

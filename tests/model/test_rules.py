@@ -217,9 +217,9 @@ def test_an_executor_repairs_and_loses_only_its_own_steps():
 
 def test_only_open_steps_are_live():
     state = folded(*DONE, began(2, b"2"), ended("raised", 2), began(3, b"3"), ended("paused", 3))
-    assert (list(state._live.steps), state.step_count) == ([2], 3)
+    assert ([step.number for step in state.dirty()], state.step_count) == ([2], 3)
     state.apply(9, r.Head(9.0, r.Settled(2, True, "operator")))
-    assert not state._live.steps and [step.number for step in state.steps(2)] == [2, 3]
+    assert not state.dirty() and [step.number for step in state.steps(2)] == [2, 3]
 
 
 @pytest.mark.parametrize(

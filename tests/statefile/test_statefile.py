@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from snapguard._api.ledger import checked_entries
 from snapguard._model.entries import BUCKETS, NewEntry
-from snapguard._model.ledger import LedgerState
+from snapguard._model.fold import Fold
 from snapguard._statefile import write
 from snapguard._statefile.read import LARGEST_FILE, read
 from snapguard._statefile.rows import Choices, Unreadable
@@ -218,7 +218,7 @@ def new_entries(draw):
 
 
 def ledger_of(entries):
-    ledger = LedgerState()
+    ledger = Fold().ledger
     ledger.add(list(checked_entries(list(entries)).values()), 0)
     return [state.entry() for state in ledger.in_bucket(None)]
 

@@ -42,7 +42,6 @@ from msgspec import Struct
 
 from snapguard._model.entries import Entry
 from snapguard._model.executors import Ticket
-from snapguard._model.ledger import TargetState
 from snapguard._model.rules.timing import Clock, is_key_alive
 from snapguard._model.state import RunState
 from snapguard._model.step_state import StepState
@@ -153,11 +152,12 @@ def decide(state: RunState, call: Request, asked: Mapping[int, Finding]) -> Deci
     if call.target not in state.ledger:
         return Refuse("unknown target")
     target = state.ledger[call.target]
-    if undo := next(filter(None, map(state.unsettled_undo, target.steps)), None):
+    its_steps = state.of_target(target)
+    if undo := next(filter(None, map(state.unsettled_undo, its_steps)), None):
         return Refuse("dirty", undo)
     if target.closed or (call.position or 1) <= target.position:
-        return Refuse("reached", _reached_by(target, call.position), target.entry())
-    if not isinstance(decision := _start(state, call, target.steps, mine, asked), Start):
+        return Refuse("reached", _reached_by(its_steps, call.position), target.entry())
+    if not isinstance(decision := _start(state, call, its_steps, mine, asked), Start):
         return decision
     if target.bucket == "blocked":
         return Refuse("blocked", None, target.entry())
@@ -287,6 +287,6 @@ def _attempt_to_continue(mine: list[StepState]) -> StepState | None:
     return max(free, key=lambda step: (step.key in doubtful, step.number), default=None)
 
 
-def _reached_by(target: TargetState, position: int | None) -> StepState | None:
-    done = (s for s in target.steps if s.status == "done" and s.began.position == position)
+def _reached_by(steps: list[StepState], position: int | None) -> StepState | None:
+    done = (s for s in steps if s.status == "done" and s.began.position == position)
     return next(reversed(list(done)), None)

@@ -27,7 +27,7 @@ _INDEX = f"{JOURNAL}-shm"
 _CONNECTED = range(0x40000002, 0x40000200)
 # Bytes of the index. While they are shared, nobody can:
 _MAPPED = range(128, 129)  # empty the index
-_READING = range(123, 125)  # copy the log into the database, or write over it
+READING = range(123, 125)  # copy the log into the database, or write over it
 _WRITING = range(122, 123)  # rebuild the index
 _IS_BUILT_AT = 12
 
@@ -105,7 +105,7 @@ class Database:
         return inodes.get(JOURNAL), inodes.get(_WAL)
 
     def read(self, query: str, parameters: Sequence[object] = ()) -> list[Any]:
-        return self.use(lambda sql: list(sql.execute(query, parameters)), span=_READING)
+        return self.use(lambda sql: list(sql.execute(query, parameters)), span=READING)
 
     def use(self, work: Callable[..., T], *arguments: object, span: range = _WRITING) -> T:
         """Call `work` with the connection and `arguments`. A write needs the caller's turn."""

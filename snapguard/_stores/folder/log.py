@@ -12,6 +12,7 @@ from snapguard._os import files
 from snapguard._stores.folder import mark
 from snapguard._stores.folder.database import JOURNAL, Database
 from snapguard._stores.folder.lease import FolderLease
+from snapguard._stores.folder.pages import SqlitePages
 from snapguard._stores.folder.run_folder import MARK, RunFolder
 from snapguard._stores.protocol import Header, Row, Summary, Tip, id_bytes
 
@@ -57,6 +58,7 @@ class SqliteLog:
         self._folder = RunFolder(folder, run_id, timeout)
         self._remove = remove
         self.lease = FolderLease(self._folder)
+        self.pages = SqlitePages(self._folder)
 
     def turn(self) -> AbstractContextManager[Database]:
         return self._folder.turn()

@@ -8,6 +8,7 @@ from snapguard._model.errors import StoreUnavailable
 from snapguard._stores.postgres import schema
 from snapguard._stores.postgres.leases import Heartbeat, PostgresLease
 from snapguard._stores.postgres.log import APPEND, PostgresLog, columns, new_token
+from snapguard._stores.postgres.pages import ACCESS, Access, PostgresPages
 from snapguard._stores.postgres.server import Server
 from snapguard._stores.protocol import Header, Listing, Row, Summary, id_bytes, id_text, pruned
 
@@ -34,9 +35,15 @@ FROM made, unnest($8, $9::bytea[], $10::bytea[])
     WITH ORDINALITY AS added (tag, head, body, position)
 RETURNING true
 """
-_FIND = b"""
-SELECT pruned, maker, EXISTS (SELECT FROM snapguard.records WHERE run = $1)
+_FIND = f"""
+SELECT pruned, maker, EXISTS (SELECT FROM snapguard.records WHERE run = $1), {ACCESS}
 FROM (SELECT) AS always LEFT JOIN snapguard.runs ON key = $1
+""".encode()
+_ACCESS = f"SELECT {ACCESS}".encode()
+# Release 1.0 prunes a run and leaves its index.
+_INDEXES_OF_NO_RUN = b"""
+SELECT run FROM snapguard.pages
+WHERE number = 0 AND NOT EXISTS (SELECT FROM snapguard.runs WHERE key = run AND NOT pruned)
 """
 _LIST = b"""
 SELECT key, id, updated_at, dirty, blocked, entered FROM snapguard.runs
@@ -64,6 +71,7 @@ _FORGET = b"DELETE FROM snapguard.runs WHERE key = $1 AND pruned AND snapguard.d
 _SIZE = b"""
 SELECT pg_total_relation_size('snapguard.runs') + pg_total_relation_size('snapguard.records')
     + pg_total_relation_size('snapguard.leases')
+    + coalesce(pg_total_relation_size(to_regclass('snapguard.pages')), 0)
 """
 
 
@@ -83,11 +91,12 @@ class PostgresBackend:
 
     def prepare(self) -> None:
         schema.prepare(self._server)
+        schema.add_pages(self._server)
 
     def create(
         self, run_id: str, header: Header, rows: Iterable[Row], at: float, *, revive: bool = False
     ) -> bool:
-        self.prepare()
+        schema.prepare(self._server)
         key, maker, batches = schema.run_key(run_id), new_token(), _batches(rows)
         first, second = next(batches), next(batches, None)
         run = (key, id_bytes(run_id), maker, *header, float(at), *columns(first), revive)
@@ -110,18 +119,22 @@ class PostgresBackend:
 
     def _maker(self, run_id: str) -> int | None:
         """The token of the `create` that made the run, or None if there is no such run."""
-        [(is_pruned, maker, has_records)] = self._server.ask(_FIND, schema.run_key(run_id))
+        return self._find(run_id)[0]
+
+    def _find(self, run_id: str) -> tuple[int | None, Access]:
+        [(is_pruned, maker, has_records, access)] = self._server.ask(_FIND, schema.run_key(run_id))
         if is_pruned:
             raise pruned(run_id)
         if maker is None and has_records:
             raise self._server.damaged(f"run {run_id!r} has records but no row in snapguard.runs")
-        return None if maker is None else int(maker)
+        return maker, access
 
     def open(self, run_id: str) -> PostgresLog | None:
-        if not self.exists() or self._maker(run_id) is None:
+        maker, access = self._find(run_id) if self.exists() else (None, "none")
+        if maker is None:
             return None
         lease = PostgresLease(self._server, self._heartbeat, schema.run_key(run_id), self._lease)
-        return PostgresLog(self._server, run_id, lease)
+        return PostgresLog(self._server, run_id, lease, access)
 
     def _list(self, *, tombstones: bool) -> Iterator[Listing]:
         after, more = bytes(16), self.exists()
@@ -160,8 +173,12 @@ class PostgresBackend:
         return True
 
     def leftovers(self, *, remove: bool = False) -> list[str]:
-        """A killed create or prune is rolled back."""
-        return []
+        """A killed create or prune is rolled back, so only an index can outlive its run."""
+        access: Access = self._server.ask(_ACCESS)[0][0] if self.exists() else "none"
+        keys = [key for (key,) in self._server.ask(_INDEXES_OF_NO_RUN)] if access != "none" else []
+        for key in keys if remove else ():
+            PostgresPages(self._server, key, access).remove()
+        return [f"the index under the key {key.hex()} is left from a pruned run" for key in keys]
 
     def size(self) -> int:
         return int(self._server.ask(_SIZE)[0][0]) if self.exists() else 0

@@ -9,6 +9,7 @@ from typing import Any
 from snapguard._model.errors import CorruptStore, RunBusy, SnapguardError, StoreUnavailable
 from snapguard._os.clock import Deadline
 from snapguard._stores.postgres.leases import PostgresLease
+from snapguard._stores.postgres.pages import Access, PostgresPages
 from snapguard._stores.postgres.server import Server
 from snapguard._stores.postgres.wire import Prepared, Rows, Value
 from snapguard._stores.protocol import Header, Row, Summary, Tip, pruned
@@ -73,10 +74,6 @@ records AS (DELETE FROM snapguard.records WHERE run = $1 AND EXISTS (TABLE remov
 leases AS (DELETE FROM snapguard.leases WHERE run = $1 AND EXISTS (TABLE removed))
 SELECT true FROM removed
 """
-_SIZE = b"""
-SELECT coalesce(sum(length(tag)::bigint + length(head) + length(body)), 0)::bigint
-FROM snapguard.records WHERE run = $1
-"""
 
 
 def new_token() -> int:
@@ -94,11 +91,12 @@ class PostgresLog:
     transaction, and a writer that is frozen during one holds nobody up for long.
     """
 
-    def __init__(self, server: Server, run_id: str, lease: PostgresLease) -> None:
+    def __init__(self, server: Server, run_id: str, lease: PostgresLease, access: Access) -> None:
         self._server = server
         self._run_id = run_id
         self._key = lease.key
         self.lease = lease
+        self.pages = PostgresPages(server, lease.key, access)
         self._turns: dict[int, int] = {}  # the token of each thread that is in a turn
 
     def _damaged(self, cause: str) -> CorruptStore:
@@ -196,10 +194,14 @@ class PostgresLog:
         self._server.ask(_PUBLISH, self._key, *summary)
 
     def replace_with_tombstone(self, after: Tip, at: float) -> bool:
-        return bool(self._server.ask(_REPLACE_WITH_TOMBSTONE, self._key, *after, float(at)))
+        if not self._server.ask(_REPLACE_WITH_TOMBSTONE, self._key, *after, float(at)):
+            return False
+        with suppress(StoreUnavailable):  # then they are leftovers
+            self.pages.remove()
+        return True
 
     def size(self) -> int:
-        return int(self._server.ask(_SIZE, self._key)[0][0])
+        return self.pages.bytes_of_records()
 
     def close(self) -> None:
         """A log holds no connection of its own."""

@@ -1,12 +1,39 @@
 """The tables, and making them."""
 
 import hashlib
+import logging
 
-from snapguard._model.errors import CorruptStore, NewerFormat
+from snapguard._model.errors import CorruptStore, NewerFormat, StoreUnavailable
 from snapguard._stores.postgres.server import Server
 from snapguard._stores.protocol import id_bytes
 
+log = logging.getLogger("snapguard")
 VERSION = 1
+
+# Release 1.0 ignores this table, so it does not raise the version. Each role gets the rights on it
+# that it has on the records.
+_PAGES = """
+CREATE TABLE snapguard.pages (
+    run uuid NOT NULL,
+    number bigint NOT NULL,
+    reached bigint,
+    bytes bigint,
+    content bytea NOT NULL,
+    PRIMARY KEY (run, number)
+);
+ALTER TABLE snapguard.pages ALTER content SET STORAGE EXTERNAL;
+DECLARE granted record; BEGIN
+FOR granted IN
+    SELECT privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS who
+    FROM pg_catalog.pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
+    WHERE oid = 'snapguard.records'::regclass
+LOOP
+    EXECUTE format('GRANT %s ON snapguard.pages TO %s', granted.privilege_type, granted.who);
+END LOOP;
+END;
+"""
+_ADD_PAGES = f"DO $add$ BEGIN {_PAGES} PERFORM snapguard.durably(); END $add$".encode()
+_HAS_PAGES = b"SELECT to_regclass('snapguard.pages') IS NOT NULL"
 
 # A run's row holds the tip of its journal, which an append swaps, and becomes its tombstone.
 # Leases have their own table, so that the heartbeat never waits for a writer. What calls
@@ -55,7 +82,7 @@ CREATE TABLE snapguard.leases (
     length interval NOT NULL,
     owner text NOT NULL
 ) WITH (fillfactor = 50);
-
+{_PAGES}
 CREATE FUNCTION snapguard.durably() RETURNS boolean LANGUAGE sql AS $$
     SELECT CASE WHEN current_setting('synchronous_commit') = 'off'
         THEN set_config('synchronous_commit', 'on', true) = 'on' ELSE true END
@@ -146,3 +173,13 @@ def prepare(server: Server) -> None:
         # Of several that start at once, all but one wait for it and then fail on a taken name.
         if not exists(server):
             raise
+
+
+def add_pages(server: Server) -> None:
+    """To a store that 1.0 made. A role that may not do so can use the store as it is."""
+    if not server.ask(_HAS_PAGES)[0][0]:
+        try:
+            server.ask(_ADD_PAGES)
+        except (CorruptStore, StoreUnavailable) as error:
+            if not server.ask(_HAS_PAGES)[0][0]:  # or another process was first
+                log.warning("The table that makes long runs open quickly was not added. %s", error)

@@ -14,6 +14,7 @@ import hmac
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
@@ -140,10 +141,11 @@ def _last_briefing(
 def _has_more_steps_than(journal: Journal, calls: int) -> bool:
     """Spares a long run the reading of every step, when its model has just lost its history."""
 
-    def count(state: RunState) -> int:
-        return sum(not (s.began.parent or s.status == "running") for s in state.steps())
+    def has_more(state: RunState) -> bool:
+        counted = (s for s in state.steps() if not (s.began.parent or s.status == "running"))
+        return next(islice(counted, calls, None), None) is not None
 
-    return journal.read(count) > calls
+    return journal.read(has_more)
 
 
 def _changes(journal: Journal, then: _Mark, now: _Mark, calls: list[ModelCall]) -> Changes:
