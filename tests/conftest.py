@@ -3,6 +3,7 @@ import os
 
 import pytest
 
+from snapguard._tools.tool import _defined
 from tests.support import KEY, ROOT
 
 pytest_plugins = ["pytester", "tests.postgres"]
@@ -24,6 +25,10 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.setenv("SNAPGUARD_KEY", KEY)
     monkeypatch.setenv("SNAPGUARD_STORE", str(tmp_path / "store"))
+    for namesakes in _defined.values():  # a script that an earlier test ran in this process
+        for serial, held in list(namesakes.items()):
+            if getattr(held(), "module", None) == "__main__":
+                namesakes.pop(serial, None)
 
 
 @pytest.fixture

@@ -3,8 +3,9 @@
 import logging
 import os
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from snapguard._engine import refusals, settling
@@ -12,11 +13,11 @@ from snapguard._engine.executor import Executor
 from snapguard._journal.jobs import Draft
 from snapguard._journal.journal import Journal
 from snapguard._journal.snapshots import Capture
-from snapguard._journal.stored import StoredStep, result_of, returned_by, stored_tree
+from snapguard._journal.stored import result_of, returned_by, stored_tree
 from snapguard._model import records as r
 from snapguard._model.errors import AmbiguousCall, SnapguardError
 from snapguard._model.executors import Ticket
-from snapguard._model.rules.admitting import Refuse, Request, Start
+from snapguard._model.rules.admitting import Refuse, Request, Start, is_lasting
 from snapguard._model.state import RunState
 from snapguard._model.step import Missing
 from snapguard._model.step_state import StepState
@@ -101,11 +102,11 @@ def add_intent(draft: Draft, call: Call, executor: Executor, start: Start, memor
     return began.number
 
 
-class Recorded(NamedTuple):
+class Recorded(Struct, frozen=True):
     """A finished step's result, which a call gets instead of running, and what to warn of."""
 
     result: Any
-    step: StoredStep
+    step: StepState  # as it stood
     note: str | None
     returned: Any = None  # by a generator
 
@@ -135,7 +136,8 @@ def reuse(
         note = note or "the tool has been called since, so that effect may no longer stand"
     if note is not None:
         draft.add(r.Reused((step.number,), note))
-    return Recorded(result, StoredStep(call.journal, step), note, returned)
+    draft.lasting += is_lasting(step)
+    return Recorded(result, replace(step), note, returned)
 
 
 def _was_followed(state: RunState, step: StepState, but_for: int = 0) -> bool:
@@ -160,11 +162,14 @@ def warn_if_overtaken(call: Call, retry: StepState) -> None:
 
 
 def note_reuse(call: Call, executor: Executor, step: int, note: str | None) -> None:
-    executor.callers.setdefault(step, callers.caller_of(call, made_it=False))
+    if step not in executor.callers:
+        executor.callers[step] = callers.caller_of(call, made_it=False)
     if (looks := settling.reused_by_reconcile.get()) is not None:
         looks.append(step)
     if note is None:
         executor.note_reuse(step)
+        if not log.isEnabledFor(logging.INFO):
+            return
     # A call with a target ignores scopes.
     how = "" if call.request.target else " A program can repeat it on purpose in run.scope(label)."
     log.log(

@@ -32,7 +32,8 @@ async def perform(
             context.tell_observer(refusal)
             raise
         if answer is not None:
-            context.tell_observer(answer.reused)
+            if context.observer.get():
+                context.tell_observer(answer.reused)
             return answer
 
         signals.deliver()  # the last moment at which nothing has happened

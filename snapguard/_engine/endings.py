@@ -1,7 +1,7 @@
 """How a body ended, and putting that in the words that the rules understand."""
 
 import inspect
-from collections.abc import AsyncIterator, Generator
+from collections.abc import AsyncIterator, Callable, Generator
 from typing import Any
 
 from msgspec import Struct
@@ -23,8 +23,13 @@ class Ending(Struct, frozen=True):
 
     result: Any = None
     error: BaseException | None = None
-    reused: StoredStep | None = None  # the step whose result this is, if no body ran
+    find_reused: Callable[[], StoredStep] | None = None  # since few callers ask
     returned: Any = None  # by a generator, whose result is the list of its items
+
+    @property
+    def reused(self) -> StoredStep | None:
+        """The step whose result this is, if no body ran."""
+        return self.find_reused() if self.find_reused else None
 
     def unwrap(self) -> Any:
         if self.error is not None:

@@ -116,6 +116,8 @@ class Runner:
                 if probes.installed:
                     await windows.land_late_effects(self.step, "starting", driver)
                 return None
+            if type(decision) is admission.Recorded:
+                return self._reuse(decision)
             if ending := await self._follow(decision, driver):
                 return ending
 
@@ -160,16 +162,18 @@ class Runner:
         self._take(step.number)
         self.phase, self._started_at = "running", time.monotonic() - (time.time() - step.started_at)
 
+    def _reuse(self, recorded: admission.Recorded) -> Ending:
+        step, stored = recorded.step, partial(StoredStep, self.journal, recorded.step)
+        is_its_own = step.settled_by in (None, "verify")
+        options = self.call.tool.options
+        if is_its_own and (failure := verdicts.against_reuse(options, recorded.result)):
+            raise refusals.failed_result(stored(), failure)
+        admission.note_reuse(self.call, self.executor, step.began.number, recorded.note)
+        return Ending(recorded.result, None, stored, recorded.returned)
+
     async def _follow(self, decision: Any, driver: Driver) -> Ending | None:
-        """Carry out a decision not to start. None means to decide again."""
+        """Carry out any other decision not to start. None means to decide again."""
         match decision:
-            case admission.Recorded(result, stored, note, returned):
-                is_its_own = stored.state.settled_by in (None, "verify")
-                options = self.call.tool.options
-                if is_its_own and (failure := verdicts.against_reuse(options, result)):
-                    raise refusals.failed_result(stored, failure)
-                admission.note_reuse(self.call, self.executor, stored.number, note)
-                return Ending(result, None, stored, returned)
             case Ask(step):
                 await self._ask(step, driver)
             case WaitOut(step):

@@ -17,7 +17,7 @@ from snapguard._os import signals
 from snapguard._stores.protocol import Row, RunLog, Tip
 
 D = TypeVar("D", r.Intent, r.Outcome)
-_READ_AHEAD = 128
+_READ_AHEAD = 256
 _SMALL_PAYLOAD = 16 * 1024
 
 
@@ -91,7 +91,7 @@ class Chain(Follower):
         return True
 
     def payload(self, seq: int, row: Row | None = None) -> Payload:
-        row = row or signals.shielded(self._row, seq)
+        row = row or self._nearby.get(seq) or signals.shielded(self._row, seq)
         tag = self.state.tag_of(seq)
         try:
             return _decode_payload(self.sealer.open_payload(seq, tag, row.payload))

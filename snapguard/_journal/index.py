@@ -6,7 +6,6 @@ every page below it. A page that is missing or is not that one is never taken fo
 journal is folded instead.
 """
 
-import functools
 import logging
 import threading
 from collections.abc import Callable
@@ -54,7 +53,6 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode_versioned = msgspec.msgpack.Decoder(tuple[str, msgspec.Raw]).decode
 _decode_root = msgspec.msgpack.Decoder(Root).decode
 _decode_fold = msgspec.msgpack.Decoder(Fold).decode
-_entries = functools.lru_cache(_CACHED_MAPS)(trie.decode_entries)
 
 
 class SealedPages:
@@ -65,6 +63,7 @@ class SealedPages:
         self.sealer = sealer
         self.is_read_only = self.has_warned = False
         self.nodes: Recent[bytes, Node] = Recent(_CACHED_NODES)
+        self._maps: Recent[bytes, dict[bytes, Any]] = Recent(_CACHED_MAPS)  # of a few of them
         self._lock = threading.RLock()
 
     def root_in(self, sealed: bytes) -> Root | None:
@@ -90,10 +89,20 @@ class SealedPages:
             self.nodes[name] = node
         return node
 
-    def value(self, top: bytes, key: bytes, read: Callable[[bytes], Node] | None = None) -> Any:
-        for node in trie.holders(top, key, read or self.node):
-            if key in (entries := _entries(node.entries)):
+    def value(self, top: bytes, key: bytes, *, cached_only: bool = False) -> Any:
+        """Raises `Unsealable`, or with `cached_only` `KeyError`."""
+        name, nodes, maps = top, self.nodes, self._maps
+        for turn in trie.path(key):
+            if not name:
+                break
+            node = nodes[name] if cached_only else nodes.get(name) or self.node(name)
+            entries = maps.get(name)
+            if entries is None and key in node.entries:
+                with self._lock:
+                    entries = maps[name] = trie.decode_entries(node.entries)
+            if entries and key in entries:
                 return entries[key]
+            name = node.below[turn]
         return None
 
     def contents(self, root: Root) -> Contents:
@@ -185,7 +194,7 @@ class Index:
 
     def may_have(self, key: bytes) -> bool:
         try:
-            found = self._pages.value(self.root.top, key, self._pages.nodes.__getitem__)
+            found = self._pages.value(self.root.top, key, cached_only=True)
         except KeyError:
             return True
         self._answers[key] = found

@@ -19,6 +19,7 @@ class Draft:
         self.state = state
         self._chain = chain
         self.records: list[Encoded] = []
+        self.lasting = 0  # the jobs whose answer only a later owner's records could change
         self._last_step = state.last_step
         self._blobs: set[bytes] = set()
 

@@ -29,6 +29,7 @@ from snapguard._values.show import shell_word
 T = TypeVar("T")
 _LARGEST_GROUP = 256
 _STILL_IN_TOUCH = 0.25  # seconds in which others cannot have replaced all of an index
+_LONGEST_UNASKED = 0.01  # since a lease can be cut short, by hand or by a clock that jumps
 _Built = tuple[Any, BaseException | None]
 
 
@@ -66,7 +67,7 @@ class Journal(Chain):
         self._busy = False
         self._pumping = False
         self._behind = True
-        self._last_commit = 0.0
+        self._in_touch_at = 0.0
         self._published: tuple[int, int, bool] | None = None
 
     def command(self, name: str, *arguments: object, flags: str = "") -> str:
@@ -204,9 +205,8 @@ class Journal(Chain):
         decides_first = (
             self.owner is not None and not self._behind and jobs and jobs[0].keys is not None
         )
-        if self.index is not None:
-            earlier, self._last_commit = self._last_commit, steady()
-            decides_first = decides_first and self._last_commit - earlier < _STILL_IN_TOUCH
+        if decides_first and self.index is not None:
+            decides_first = steady() - self._in_touch_at < _STILL_IN_TOUCH
         may_tend = jobs and not jobs[0].owed  # an outcome must not wait for it
         if not decides_first:
             self._refresh(may_tend=bool(may_tend))
@@ -244,14 +244,19 @@ class Journal(Chain):
                 built.append((None, error))
         if draft.records:
             return built if self._write(draft) else None
-        return built if fresh or not self._refresh() else None
+        if fresh or (draft.lasting == len(jobs) and self._has_had_no_other_owner()):
+            return built
+        return None if self._refresh() else built
+
+    def _has_had_no_other_owner(self) -> bool:
+        return steady() - self._in_touch_at < _LONGEST_UNASKED and self.log.lease.is_certain()
 
     def _write(self, draft: Draft) -> bool:
         if self.refuse_writes is not None:
             raise self.refuse_writes
         if not self.append(draft.records):
             return False
-        state = self.state
+        state, self._in_touch_at = self.state, steady()
         summary = (state.dirty_count, state.ledger.counts["blocked"], state.owner is not None)
         if summary != self._published:
             with suppress(SnapguardError):
@@ -271,7 +276,7 @@ class Journal(Chain):
             if alive or not self.catch_up():
                 self.assume(None if alive else self._assumed or self.loss())
                 break
-        self._behind = False
+        self._behind, self._in_touch_at = False, steady()
         return changed
 
     def loss(self) -> r.Lost:

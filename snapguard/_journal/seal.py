@@ -3,7 +3,6 @@
 import os
 import struct
 import threading
-from typing import Any
 
 import zstandard
 from cryptography.exceptions import InvalidTag
@@ -18,9 +17,19 @@ START = Tip(0, bytes(16))
 LARGEST_RECORD = 1 << 30
 _NONCE, _TAG, _DIGEST = 12, 16, 16
 _RAW, _ZSTD = b"\0", b"\1"
-_WORTH_COMPRESSING = 192
+_WORTH_COMPRESSING = 384
 _PLACE = struct.Struct(">cBQ")
-_contexts = threading.local()  # zstd contexts are not thread-safe
+
+
+class _Zstd(threading.local):
+    """Its contexts are not thread-safe."""
+
+    def __init__(self) -> None:
+        self.compress = zstandard.ZstdCompressor(level=1).compress
+        self.decompress = zstandard.ZstdDecompressor().decompress
+
+
+_zstd = _Zstd()
 
 
 class Unsealable(Exception):
@@ -106,28 +115,21 @@ def _keyed_hash(keyed: HMAC, content: bytes) -> bytes:
     return running.finalize()[:_DIGEST]
 
 
-def _zstd() -> Any:
-    if not hasattr(_contexts, "compressor"):
-        _contexts.compressor = zstandard.ZstdCompressor(level=1)
-        _contexts.decompressor = zstandard.ZstdDecompressor()
-    return _contexts
-
-
 def _compress(content: bytes) -> bytes:
     if len(content) >= _WORTH_COMPRESSING:
-        smaller: bytes = _zstd().compressor.compress(content)
+        smaller = _zstd.compress(content)
         if len(smaller) < len(content):
             return _ZSTD + smaller
     return _RAW + content
 
 
 def _expand(content: bytes) -> bytes:
-    if content[:1] == _RAW:
-        return content[1:]
+    kind, content = content[:1], content[1:]
+    if kind == _RAW:
+        return content
     try:
-        if content[:1] == _ZSTD and 0 < zstandard.frame_content_size(content[1:]) <= LARGEST_RECORD:
-            expanded: bytes = _zstd().decompressor.decompress(content[1:])
-            return expanded
+        if kind == _ZSTD and 0 < zstandard.frame_content_size(content) <= LARGEST_RECORD:
+            return _zstd.decompress(content)
     except zstandard.ZstdError:
         pass
     raise Unsealable("it cannot be decompressed")

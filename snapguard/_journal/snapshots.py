@@ -78,7 +78,7 @@ class Snapshotter:
             self._class_name = getattr(cls, "_stands_for", None) or classes.name_of(cls)
             self._names = cls.__struct_fields__
             self._fields: dict[str, bytes] = {}
-            self._marks: list[bytes | None] = [None] * len(self._names)
+            self._marks: list[object] = [None] * len(self._names)
 
     def capture(self) -> Capture:
         with self._lock:

@@ -6,17 +6,18 @@ largest groups down. So a change rewrites few pages for each key, and a look-up 
 Reaching the end of that path proves that the key is absent.
 """
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 from zlib import crc32
 
 import msgspec
 
 MOST_ENTRIES = 384
-_BITS, _FAN, _DEEPEST = 4, 16, 8
+_FAN, _DEEPEST = 16, 8
+_TURNS = bytes.maketrans(b"0123456789abcdef", bytes(range(_FAN)))
 
 
-class Node(NamedTuple):
+class Node(msgspec.Struct, array_like=True, frozen=True, gc=False):
     below: list[bytes]  # the name of each page, or nothing
     entries: bytes  # a map, which is decoded only if it has the bytes of the key
 
@@ -27,19 +28,12 @@ decode_entries = msgspec.msgpack.Decoder(dict[bytes, Any]).decode
 _encode = msgspec.msgpack.Encoder().encode
 
 
-def path(key: bytes) -> int:
-    """Without the table's name, so that what several tables say about one digest lies together."""
-    return crc32(key[1:])
+def path(key: bytes) -> bytes:
+    """Where to turn at each level, and then nowhere.
 
-
-def holders(top: bytes, key: bytes, read: Callable[[bytes], Node]) -> Iterator[Node]:
-    """The pages that may have the key, from the top down."""
-    name, rest = top, path(key)
-    while name:
-        node = read(name)
-        if key in node.entries:
-            yield node
-        name, rest = node.below[rest % _FAN], rest >> _BITS
+    It leaves out the table's name, so that what several tables say about one digest lies together.
+    """
+    return (b"%08x0" % crc32(key[1:])).translate(_TURNS)
 
 
 def with_entries(
@@ -54,9 +48,9 @@ def with_entries(
     below, entries = list(node.below), decode_entries(node.entries) | new
     if len(entries) > MOST_ENTRIES and depth < _DEEPEST:
         groups: list[dict[bytes, Any]] = [{} for _ in below]
-        shift, left = depth * _BITS, len(entries)
+        left = len(entries)
         for key, value in entries.items():
-            groups[(path(key) >> shift) % _FAN][key] = value
+            groups[path(key)[depth]][key] = value
         entries = {}
         for place, group in sorted(enumerate(groups), key=lambda pair: -len(pair[1])):
             if left > MOST_ENTRIES:

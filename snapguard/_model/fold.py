@@ -130,6 +130,7 @@ class Fold(RunState):
         self._by_tool.append(key_of(record.tool), number)
         for undone in record.undoes:
             self._undos.append(b"%d" % undone, number)
+            self._has_undos = True
         if record.module is not None:
             self._modules[record.tool] = record.module
         if record.memory is not None and record.ticket is None:

@@ -57,6 +57,7 @@ class RunState(Struct, array_like=True, dict=True, eq=False):
     done_count: int = 0
     ledger: LedgerState = field(default_factory=LedgerState)
     _timeline_length: int = 0
+    _has_undos: bool = False
     _modules: dict[str, str] = {}
     # The live steps, as sets that keep their order.
     _running: dict[int, None] = {}
@@ -173,6 +174,8 @@ class RunState(Struct, array_like=True, dict=True, eq=False):
 
     def unsettled_undo(self, step: StepState) -> StepState | None:
         """An undo that may have reversed this finished step, or may be doing so now."""
+        if not self._has_undos:
+            return None
         for undo in map(self.step, self._undos[b"%d" % step.began.number]):
             if step.status == "done" and (undo.status == "dirty" or undo.in_flight):
                 return undo

@@ -2,9 +2,16 @@
 
 import time
 
+_BOOT = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)  # as macOS counts sleep anyway
+
 
 def steady() -> float:
     return time.clock_gettime(time.CLOCK_MONOTONIC)
+
+
+def since_boot() -> float:
+    """Like `steady`, and it also counts the time for which the machine was asleep."""
+    return time.clock_gettime(_BOOT)
 
 
 class Deadline:

@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import functools
 import os
 import struct
 import sys
@@ -74,11 +75,7 @@ class ByteLocks(LockFile):
         """Make `span` `SHARED`, `ALONE` or `FREE`, or raise `TimeoutError`."""
         if (command := getattr(fcntl, "F_OFD_SETLK", None)) is None:
             raise OSError(errno.ENOTSUP, "there are no open file description locks")
-        if sys.platform == "darwin":
-            request = struct.pack("qqihh", span.start, len(span), 0, kind, os.SEEK_SET)
-        else:
-            request = struct.pack("hhqqi4x", kind, os.SEEK_SET, span.start, len(span), 0)
-        fd, deadline = self.fd or self.fileno(), None
+        fd, request, deadline = self.fd or self.fileno(), _request(kind, span), None
         while True:
             try:
                 fcntl.fcntl(fd, command, request)
@@ -90,6 +87,13 @@ class ByteLocks(LockFile):
         if self.fd is not None:
             with suppress(OSError):
                 self.set(FREE, range(0))  # no length means the whole file
+
+
+@functools.cache
+def _request(kind: int, span: range) -> bytes:
+    if sys.platform == "darwin":
+        return struct.pack("qqihh", span.start, len(span), 0, kind, os.SEEK_SET)
+    return struct.pack("hhqqi4x", kind, os.SEEK_SET, span.start, len(span), 0)
 
 
 def _pause(deadline: Deadline | None, timeout: float) -> Deadline:

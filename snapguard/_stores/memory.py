@@ -20,6 +20,9 @@ class MemoryLease:
     def release(self) -> None:
         self._owner = None
 
+    def is_certain(self) -> bool:
+        return self._owner is not None
+
     def holder(self) -> str | None:
         return None if self._owner is None else str(self._owner)
 

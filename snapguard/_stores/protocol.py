@@ -6,7 +6,8 @@ answer raises `StoreUnavailable`; one that finds its own structure damaged raise
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 from snapguard._model.errors import RunPruned
 from snapguard._model.owner import Owner
@@ -27,6 +28,10 @@ class Row(NamedTuple):
     tag: bytes
     head: bytes
     payload: bytes
+
+
+def as_rows(found: Iterable[tuple[Any, ...]]) -> list[Row]:
+    return list(map(partial(tuple.__new__, Row), found))  # `_make` takes three times as long
 
 
 class Header(NamedTuple):
@@ -57,6 +62,9 @@ class Lease(Protocol):
 
     def release(self) -> None:
         """Give up ownership, if this object holds it. Never raises."""
+
+    def is_certain(self) -> bool:
+        """Whether this object has held it all along and still does, known without asking."""
 
     def holder(self) -> str | None:
         """The live owner's name, or None if `acquire` would succeed."""

@@ -10,6 +10,7 @@ import msgspec
 from snapguard._values.encode import DEEPEST
 
 _MOST_ROOM = 1 << 28
+_OFTEN_EMPTY = frozenset({list, dict, type(None)})
 
 
 class Fingerprinter(pickle.Pickler):
@@ -29,17 +30,23 @@ class Fingerprinter(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         raise TypeError("not a built-in value")
 
-    def of(self, struct: msgspec.Struct) -> list[bytes | None]:
+    def of(self, struct: msgspec.Struct) -> list[object]:
         """For each field, its fingerprint, or None where a change cannot be told."""
         names, buffer = struct.__struct_fields__, self._buffer
         if sys.getrecursionlimit() > DEEPEST:  # which is all that keeps pickle within the C stack
             return [None] * len(names)
-        marks: list[bytes | None] = []
+        marks: list[object] = []
         for name in names:
             try:
-                buffer.seek(0)
-                self.dump(getattr(struct, name))
-                marks.append(buffer[: buffer.tell()])
+                kind = type(value := getattr(struct, name))
+                if kind is str:
+                    marks.append(value)
+                elif kind in _OFTEN_EMPTY and not value:
+                    marks.append(kind)
+                else:
+                    buffer.seek(0)
+                    self.dump(value)
+                    marks.append((buffer[: buffer.tell()],))
             except Exception:  # too large, too deep or of another type: the encoder will say
                 marks.append(None)
         return marks

@@ -78,7 +78,7 @@ def test_a_reworded_or_doubtful_call_is_still_noticed(caplog):
             post(10, "the second token")
 
 
-def test_each_reuse_asks_the_store(store):
+def test_nothing_is_reused_from_a_store_that_is_gone(store):
     with pytest.raises(snapguard.StoreUnavailable), snapguard.run("r"):
         for n in range(10):
             fetch(n)

@@ -104,6 +104,8 @@ def test_any_bytes_are_a_value_or_refused_and_import_nothing(stored):
 class Rows:
     """A run's log in memory."""
 
+    pages = None
+
     def __init__(self, rows):
         self._rows = rows
         self.lease = MemoryLease()

@@ -124,13 +124,15 @@ def test_a_header_is_swapped_only_from_the_current_one(backend):
 def test_a_run_has_one_owner_at_a_time(backend):
     first, second, owner = new_log(backend), backend.open("run"), processes.new_owner()
     assert first.lease.holder() is None
-    assert first.lease.acquire(owner)
+    assert not first.lease.is_certain()
+    assert first.lease.acquire(owner) and first.lease.is_certain()
     first.close()
     second.lease.release()
     assert not second.lease.acquire(processes.new_owner())
     assert first.lease.holder() == second.lease.holder() == str(owner)
+    assert not second.lease.is_certain()
     first.lease.release()
-    assert second.lease.holder() is None
+    assert second.lease.holder() is None and not first.lease.is_certain()
     assert second.lease.acquire(processes.new_owner())
     first.lease.release()
     assert first.lease.holder() is not None

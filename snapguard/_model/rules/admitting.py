@@ -166,6 +166,15 @@ def decide(state: RunState, call: Request, asked: Mapping[int, Finding]) -> Deci
     return decision
 
 
+def is_lasting(step: StepState) -> bool:
+    """Whether a reuse of this finished step stays right for as long as its caller holds the run.
+
+    Others may record verdicts meanwhile, but only an undo takes back a body's own success, and an
+    undo needs the run alone.
+    """
+    return step.settled_by is None
+
+
 def after_the_fact(state: RunState, call: Request) -> Begun | Start | None:
     """The step for an outcome that an outsider reports. None if the ledger has no place for it.
 

@@ -11,6 +11,7 @@ So each lock is backed by one that belongs to a descriptor, on bytes that every 
 import errno
 import os
 import sqlite3
+import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
@@ -35,6 +36,7 @@ _DURABLY = "PRAGMA synchronous=FULL; PRAGMA fullfsync=ON;"
 _TOUCH = "SELECT 1 FROM records LIMIT 1"
 # A short log is soon reused, and syncing a file that does not grow is about twice as fast.
 _CHECKPOINT_PAGES = 128
+_FINE_TICK, _COARSE_TICK = 0.05, 3.0
 
 
 class Database:
@@ -46,6 +48,7 @@ class Database:
         self._timeout = timeout
         self.connection: sqlite3.Connection | None = None
         self._inodes: tuple[int | None, int | None] = (None, None)
+        self._in_place_at: tuple[int, int] | None = None  # the folder's inode and time of change
         self._journal = ByteLocks(str(self._path), os.O_RDWR)
         self._index = ByteLocks(str(folder / _INDEX), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, mode)
         self._is_backed = False
@@ -94,7 +97,16 @@ class Database:
 
     def is_replaced(self) -> bool:
         """SQLite would go on writing to files that were deleted or replaced under it."""
-        return self._inodes != self._inodes_now()
+        folder = os.stat(self._folder)
+        if (stamp := (folder.st_ino, folder.st_ctime_ns)) == self._in_place_at:
+            return False
+        # Only a stamp from an earlier tick of the file system's clock is sure to change with it.
+        tick = _FINE_TICK if folder.st_ctime_ns % 10**9 else _COARSE_TICK
+        is_old = time.clock_gettime(time.CLOCK_REALTIME) - folder.st_ctime > tick
+        if self._inodes != self._inodes_now():
+            return True
+        self._in_place_at = stamp if is_old else None
+        return False
 
     def _inodes_now(self) -> tuple[int | None, int | None]:
         """Not by `stat`: once Linux has shown a file's times, the next write to it costs more."""
@@ -123,7 +135,7 @@ class Database:
         try:
             if connection is not None:
                 with suppress(sqlite3.Error), closing(connection):
-                    if not self._is_in_place():
+                    if not self.is_in_place():
                         self._drop_locks()  # only SQLite can still save what a deleted log holds
             if self._is_backed:
                 with suppress(OSError, sqlite3.Error):  # as when another is still connected
@@ -131,7 +143,7 @@ class Database:
         finally:
             self._drop_locks()
 
-    def _is_in_place(self) -> bool:
+    def is_in_place(self) -> bool:
         try:
             return self._inodes[1] is None or not self.is_replaced()
         except OSError:
@@ -147,6 +159,6 @@ class Database:
                 lockless.executescript(f"PRAGMA locking_mode=EXCLUSIVE; {_DURABLY} {_TOUCH}")
 
     def _drop_locks(self) -> None:
-        self._is_backed, self._inodes = False, (None, None)
+        self._is_backed, self._inodes, self._in_place_at = False, (None, None), None
         self._index.close()
         self._journal.close()

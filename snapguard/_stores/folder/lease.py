@@ -44,6 +44,10 @@ class FolderLease:
         with self._folder.mutex:
             self._lock.close()
 
+    def is_certain(self) -> bool:
+        database = self._folder.database
+        return None not in (self._lock.fd, database.connection) and database.is_in_place()
+
     def holder(self) -> str | None:
         with self._folder.turn():
             if self._take():

@@ -14,7 +14,7 @@ from snapguard._stores.folder.database import JOURNAL, Database
 from snapguard._stores.folder.lease import FolderLease
 from snapguard._stores.folder.pages import SqlitePages
 from snapguard._stores.folder.run_folder import MARK, RunFolder
-from snapguard._stores.protocol import Header, Row, Summary, Tip, id_bytes
+from snapguard._stores.protocol import Header, Row, Summary, Tip, as_rows, id_bytes
 
 _SCHEMA = (
     "CREATE TABLE run (id BLOB NOT NULL, format INTEGER NOT NULL, key_id TEXT NOT NULL,"
@@ -119,7 +119,7 @@ class SqliteLog:
 
     def rows(self, first: int, last: int) -> Sequence[Row]:
         query = "SELECT * FROM records WHERE position BETWEEN ? AND ? ORDER BY position"
-        return list(map(Row._make, self._select(query, first, last)))
+        return as_rows(self._select(query, first, last))
 
     def append(self, rows: Sequence[Row], after: Tip, at: float) -> bool:
         folder = self._folder

@@ -1,6 +1,7 @@
 """Ownership: a lease on the database's clock, and the thread that renews a process's leases."""
 
 import logging
+import math
 import os
 import threading
 from contextlib import suppress
@@ -11,7 +12,7 @@ import msgspec
 from snapguard._model.errors import SnapguardError
 from snapguard._model.owner import Owner
 from snapguard._os import processes
-from snapguard._os.clock import steady
+from snapguard._os.clock import since_boot, steady
 from snapguard._stores.postgres.address import Address
 from snapguard._stores.postgres.pool import Pool
 from snapguard._stores.postgres.server import Server
@@ -37,6 +38,7 @@ _RENEW = b"""
 UPDATE snapguard.leases SET expires = clock_timestamp() + length
 FROM unnest($1::bytea[], $2::bytea[]) AS mine (key, name)
 WHERE run = encode(key, 'hex')::uuid AND owner = convert_from(name, 'UTF8') AND snapguard.durably()
+RETURNING key, name
 """
 _GIVE_UP = b"DELETE FROM snapguard.leases WHERE run = $1 AND owner = $2 AND snapguard.durably()"
 _HAND_BACK = b"""
@@ -63,6 +65,7 @@ class PostgresLease:
         self.seconds = float(seconds)
         self.owner = b""
         self.is_unused = False  # taken, with nothing written under it yet
+        self.renewed_at = -math.inf  # when the last renewal that is known to have worked was sent
         self._former = _Claim()
         self._server = server
         self._heartbeat = heartbeat
@@ -74,6 +77,10 @@ class PostgresLease:
     def is_mine(self) -> bool:
         return self._claim().owner.encode() == self.owner
 
+    def is_certain(self) -> bool:
+        """Half of its length is left aside, for a server whose clock runs fast."""
+        return since_boot() - self.renewed_at < self.seconds / 2
+
     def holder(self) -> str | None:
         return self._claim().holder()
 
@@ -83,14 +90,16 @@ class PostgresLease:
             return False
         # A lapsed lease may be renewed before this lands, so only a dead owner's is taken by name.
         dead = current.owner if current.is_unexpired else ""
+        sent_at = since_boot()
         if not self._server.ask(_TAKE, self.key, mine, dead, self.seconds):
             return False
+        self.renewed_at = sent_at
         self.owner, self.is_unused, self._former = mine, True, current
         self._heartbeat.add(self)
         return True
 
     def release(self) -> None:
-        was_unused, self.is_unused = self.is_unused, False
+        was_unused, self.is_unused, self.renewed_at = self.is_unused, False, -math.inf
         if not self._heartbeat.remove(self):
             return
         # The caller has already waited for a server that is down, and the lease will run out.
@@ -170,7 +179,11 @@ class Heartbeat:
             keys, owners = [lease.key for lease in leases], [lease.owner for lease in leases]
             try:
                 # It keeps trying until the next beat is due, so a restart costs no whole beat.
-                Server(self._pool, max(period, 1.0)).ask(_RENEW, keys, owners)
+                sent_at = since_boot()
+                renewed = set(Server(self._pool, max(period, 1.0)).ask(_RENEW, keys, owners))
+                for lease in leases:
+                    if (lease.key, lease.owner) in renewed:
+                        lease.renewed_at = sent_at
                 failing = False
             except SnapguardError as error:
                 if not failing:

@@ -12,7 +12,7 @@ from snapguard._stores.postgres.leases import PostgresLease
 from snapguard._stores.postgres.pages import Access, PostgresPages
 from snapguard._stores.postgres.server import Server
 from snapguard._stores.postgres.wire import Prepared, Rows, Value
-from snapguard._stores.protocol import Header, Row, Summary, Tip, pruned
+from snapguard._stores.protocol import Header, Row, Summary, Tip, as_rows, pruned
 
 _LONGEST_TURN = 1.0
 _TURN_POLL = 0.005
@@ -144,7 +144,7 @@ class PostgresLog:
         return self._server.ask(_HEADS, self._key, after, limit)
 
     def rows(self, first: int, last: int) -> Sequence[Row]:
-        return list(map(Row._make, self._server.ask(_ROWS, self._key, first, last)))
+        return as_rows(self._server.ask(_ROWS, self._key, first, last))
 
     def append(self, rows: Sequence[Row], after: Tip, at: float) -> bool:
         place = (self._key, *after, float(at))
