@@ -114,7 +114,7 @@ class Follower:
         self._trusted = False
         if self._assumed is not None:
             self._assumed = None
-            self.state.forget_assumed_loss()
+            self.state.forget_assumed_loss(head.at)
         try:
             self.state.apply(tip.seq, head, tip.tag)
         except KeyError:

@@ -98,8 +98,10 @@ class Fold(RunState):
         if type(record) in _TIMELINE and getattr(record, "note", True):
             self._add_to_timeline(Event(seq, at, record))
 
-    def forget_assumed_loss(self) -> None:
+    def forget_assumed_loss(self, at: float) -> None:
         """A `Lost` that was applied before it was written is about to be applied again."""
+        for step in self._dropped:
+            self.ledger.follow(step, at)  # their targets have the time that was assumed
         self._timeline_length -= 1
         self.crashes -= 1
 
@@ -241,7 +243,8 @@ class Fold(RunState):
         if self.owner is not None:
             self.owner, self.ending = None, "interrupted"
         in_flight = map(self.step, sorted(self._running | self._lingering))
-        for step in [step for step in in_flight if not step.is_outside]:
+        self._dropped: list[StepState] = [step for step in in_flight if not step.is_outside]
+        for step in self._dropped:
             step.lingering, step.maybe_alive, status = False, maybe_alive, step.status
             # A timed-out body may have acted after someone said that it had not.
             if status in ("running", "not_applied"):
