@@ -194,7 +194,7 @@ class Follower:
             if state.effort >= LONGEST_STRETCH and not pages.has_warned:
                 pages.has_warned = True
                 slow = "Run %r is slow to open, because its index cannot be written. %s"
-                log.warning(slow, self.run_id, error)
+                log.warning(slow, self.run_id, str(error))
 
 
 def _contents(run_id: str, rows: RunLog, sealer: Sealer, where: str, end: Tip) -> Contents:
