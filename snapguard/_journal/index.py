@@ -136,7 +136,9 @@ class SealedPages:
         top = trie.with_entries(before.top, entries, take, put)
         generations = [*before.replaced, [int.from_bytes(name[:_NUMBER]) for name in replaced]]
         kept, last_page = generations[-_GENERATIONS:], before.last_page + len(pages)
-        root = Root(tip, self.sealer.formats, top, last_page, kept, _encode(state))
+        # The sealer may know of a later upgrade, which a copy of the run need not have.
+        formats = [(after, format) for after, format in self.sealer.formats if after <= tip.seq]
+        root = Root(tip, formats, top, last_page, kept, _encode(state))
         pages[0] = self.sealer.seal_page(0, _encode((VERSION, root)))
         drop = [number for numbers in generations[:-_GENERATIONS] for number in numbers]
         return Update(root, pages, drop if old else None)
