@@ -4,8 +4,9 @@ import struct
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
-from snapguard._model.errors import StoreUnavailable
+from snapguard._model.errors import CorruptStore, StoreUnavailable
 from snapguard._stores.postgres.server import Server
+from snapguard._stores.postgres.wire import Rows, Value
 
 Access = Literal["none", "read", "write"]
 # Of the table `pages`, which a store made by 1.0 lacks. It is a part of a larger query.
@@ -24,6 +25,7 @@ _BYTES_AFTER = """(
 )"""
 _BATCH_BYTES = 4 * 1024 * 1024
 
+_ACCESS = f"SELECT {ACCESS}".encode()
 _READ = b"SELECT content FROM snapguard.pages WHERE run = $1 AND number = $2"
 # A writer that is frozen in its transaction must not hold up the next one's call.
 _IMPATIENTLY = b"""
@@ -69,8 +71,20 @@ class PostgresPages:
         self._access = access
 
     def read(self, number: int) -> bytes:
-        found = self._server.ask(_READ, self._key, number) if self._access != "none" else ()
+        found = self._ask(_READ, number)
         return (found and found[0][0]) or b""
+
+    def _ask(self, statement: bytes, *values: Value) -> Rows:
+        """No rows if the table cannot be read, which can come about while a run is open."""
+        try:
+            if self._access != "none":
+                return self._server.ask(statement, self._key, *values)
+        except CorruptStore:
+            pass
+        except StoreUnavailable:
+            if self._server.is_down or self._server.ask(_ACCESS) != [("none",)]:
+                raise
+        return []
 
     def check_writable(self) -> None:
         if self._access != "write":
@@ -98,12 +112,11 @@ class PostgresPages:
 
     def remove(self) -> None:
         if self._access == "write":
-            self._server.ask(_REMOVE, self._key)
+            self._ask(_REMOVE)
 
     def bytes_of_records(self) -> int:
         """Only those past the index are added up."""
-        statement = _SIZE if self._access == "none" else _SIZE_BY_ROOT
-        return int(self._server.ask(statement, self._key)[0][0])
+        return int((self._ask(_SIZE_BY_ROOT) or self._server.ask(_SIZE, self._key))[0][0])
 
 
 def _batches(pages: Mapping[int, bytes]) -> Iterator[list[int]]:
