@@ -150,7 +150,8 @@ class SealedPages:
             swap = self.store.swap
             is_gone = not self.is_read_only and signals.shielded(swap, sealed_root, {}, None, 0)
         if is_gone and cause:
-            log.warning("The index of run %r will be made again: %s.", self.sealer.run_id, str(cause))
+            again = "The index of run %r will be made again: %s."
+            log.warning(again, self.sealer.run_id, str(cause))
         return is_gone
 
 
