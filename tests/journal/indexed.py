@@ -13,7 +13,7 @@ from snapguard import guard
 from snapguard._api.handles import RunView
 from snapguard._journal.journal_store import JournalStore
 from snapguard.testing import SimulatedCrash
-from tests.support import effects
+from tests.support import effects, raises
 
 LATEST = 2 * 64  # opening authenticates the heads and payloads of the newest records
 # For a child process, what the fixture `eager_index` does.
@@ -57,7 +57,7 @@ def start_run(count=12, run_id="r", store=None):
     """One dirty step, a target that is halfway, and `count` finished calls after them."""
     with snapguard.run(run_id, store=store) as run:
         run.ledger.add(["ana", "ben"], length=2)
-        pytest.raises(ConnectionResetError, pay, 1)
+        raises(ConnectionResetError, pay, 1)
         touch("ana", 1)
     send_all(range(count), run_id, store)
 
@@ -66,7 +66,7 @@ def assert_nothing_is_repeated(count=12, run_id="r", store=None):
     before = effects()
     with snapguard.run(run_id, store=store) as run:
         assert [send(n) for n in range(count)] == [f"sent {n}" for n in range(count)]
-        pytest.raises(snapguard.DirtyStep, pay, 1)
+        raises(snapguard.DirtyStep, pay, 1)
         touch("ana", 1)
         assert run.ledger.add(["ana", "ben"], length=2) == 0
         assert [entry.position for entry in run.ledger.entries()] == [1, 0]

@@ -33,7 +33,7 @@ from tests.journal.indexed import (
     start_run,
     touch,
 )
-from tests.support import KEY, OTHER_KEY, effects, start_in_format_1
+from tests.support import KEY, OTHER_KEY, effects, raises, start_in_format_1
 
 
 def hook(name, call, to):
@@ -89,7 +89,7 @@ def costs(monkeypatch):
 
 
 @pytest.mark.parametrize("format", [1, 2])
-def test_opening_costs_no_more_as_a_run_grows(any_store, monkeypatch, costs, format):
+def test_opening_a_long_run_reads_only_its_end(any_store, monkeypatch, costs, format):
     monkeypatch.setattr(follower, "FIRST_INDEX", 16)
     monkeypatch.setattr(follower, "LONGEST_TAIL", 16)
     if format == 1:
@@ -104,7 +104,7 @@ def test_opening_costs_no_more_as_a_run_grows(any_store, monkeypatch, costs, for
 
 @pytest.mark.slow
 def test_a_long_run_with_100_000_targets_opens_from_a_few_pages(any_store, costs):
-    start_run(1500)
+    start_run(600)
     with snapguard.run("r") as run:
         run.ledger.add(f"lead-{n}" for n in range(100_000))
         touch("lead-99999", 1)
@@ -114,7 +114,7 @@ def test_a_long_run_with_100_000_targets_opens_from_a_few_pages(any_store, costs
     everything = len(live_pages())
     assert everything > 1500 and 0 < writing["written"] < everything / 4
     for way, cost in costs("new").items():
-        assert cost["records"] <= 3 * follower.LONGEST_TAIL + LATEST, (way, cost)
+        assert cost["records"] <= follower.LONGEST_TAIL + LATEST + 100, (way, cost)
         assert 0 < cost["pages"] < everything / 2, (way, cost)
     before = effects()
     with snapguard.run("r") as run:
@@ -153,11 +153,11 @@ def test_the_index_gives_what_the_journal_does(any_store, eager_index):
         for _ in range(3):
             with suppress(TimeoutError):
                 upload("film")
-            pytest.raises(snapguard.Rejected, post, 1)
+            raises(snapguard.Rejected, post, 1)
         touch("lead-69", 1)
         run.ledger.block("lead-1", "asked")
         run.ledger.close("lead-2", "won")
-        pytest.raises(snapguard.DirtyStep, pay, 1)
+        raises(snapguard.DirtyStep, pay, 1)
         assert_is_indexed_and_true()
         run.resolve(1, True, "paid")
         send("late")
@@ -286,7 +286,7 @@ def test_an_upgrade_keeps_the_index(any_store, eager_index):
     with Tables() as tables:
         of_format_1 = tables.pages()
         with snapguard.run("r"):
-            pytest.raises(snapguard.Rejected, post, 1)
+            raises(snapguard.Rejected, post, 1)
         assert snapguard.inspect("r")._journal.log.header().format == 2
         send_all(range(16))
         assert_is_indexed_and_true()

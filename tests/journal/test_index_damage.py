@@ -23,7 +23,7 @@ from tests.journal.indexed import (
     send_all,
     start_run,
 )
-from tests.support import cli, effects, start_in_format_1
+from tests.support import cli, effects, raises, start_in_format_1
 
 pytestmark = pytest.mark.usefixtures("eager_index")
 OF_ONE_PAGE = ["delete", "alter", "truncate", "swap", "put back a page"]
@@ -55,7 +55,8 @@ def test_harm_to_the_root_or_the_top_page_repeats_nothing(tables):
 
 @pytest.mark.slow
 def test_harm_to_any_page_repeats_nothing(tables):
-    assert len(numbers := live_pages()) > 8
+    numbers = live_pages()
+    assert len(numbers) > 8
     try_harms(tables, [(how, number) for how in OF_ONE_PAGE for number in numbers])
 
 
@@ -115,7 +116,8 @@ def test_a_page_of_a_forked_copy_is_not_believed_in_the_same_place(tables):
         send_all(range(100, 104), store="copy")
         own, foreign = tables.pages(), copy.pages()
     truth = picture(folded())
-    assert (shared := [n for n in live_pages()[1:] if foreign.get(n, own[n]) != own[n]])
+    shared = [n for n in live_pages()[1:] if foreign.get(n, own[n]) != own[n]]
+    assert shared
     for number in shared:
         tables.put(own | {number: foreign[number]})
         assert picture(snapguard.inspect("r")) == truth
@@ -148,7 +150,7 @@ def test_an_owner_goes_on_when_the_index_is_taken_from_under_it(tables, harm):
     with snapguard.run("r"):
         tables.sql(harm)
         assert [send(n) for n in range(10)] == [f"sent {n}" for n in range(10)]
-        pytest.raises(snapguard.DirtyStep, pay, 1)
+        raises(snapguard.DirtyStep, pay, 1)
     assert effects()[2:] == list(map(str, range(10)))
     assert_nothing_is_repeated(10)
     assert snapguard.connect().check().ok
@@ -190,7 +192,7 @@ def test_check_finds_damage_to_a_record_that_opening_no_longer_reads(tables):
     tables.spoil_record(4)
     assert_nothing_is_repeated(36)
     assert [problem.position for problem in snapguard.connect().check().damage] == [4]
-    pytest.raises(snapguard.CorruptStore, snapguard.connect().export_run, "r", "r.run")
+    raises(snapguard.CorruptStore, snapguard.connect().export_run, "r", "r.run")
     tables.change({live_pages()[-1]: None})
     before = effects()
     with pytest.raises(snapguard.CorruptStore, match="record 4 "):

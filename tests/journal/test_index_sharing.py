@@ -32,7 +32,7 @@ from tests.journal.indexed import (
     start_run,
 )
 from tests.stores.rows import backend_at
-from tests.support import ROOT, cli, effects, python, script, start
+from tests.support import ROOT, cli, effects, python, raises, script, start
 
 pytestmark = pytest.mark.usefixtures("eager_index")
 RELEASE_1_0 = "393d180"
@@ -79,7 +79,7 @@ def test_an_owner_whose_pages_were_replaced_repeats_nothing(any_store, monkeypat
         with counting() as cost:
             assert send(0) == "sent 0"
         assert [send(n) for n in range(8)] == [f"sent {n}" for n in range(8)]
-        pytest.raises(snapguard.DirtyStep, pay, 1)
+        raises(snapguard.DirtyStep, pay, 1)
     assert patience or cost["records"] < 10
     assert effects()[2:] == list(map(str, range(8)))
     assert_is_indexed_and_true()
@@ -289,7 +289,7 @@ def test_1_0_writes_to_checks_and_prunes_a_run_that_has_an_index(any_store, rele
     assert_is_indexed_and_true()
 
     release_1_0(PRUNING)
-    pytest.raises(snapguard.RunPruned, send_all, [0])
+    raises(snapguard.RunPruned, send_all, [0])
     store = snapguard.connect()
     assert len(store.prune().leftovers) == any_store.startswith("postgres")
     assert store.check().leftovers == []

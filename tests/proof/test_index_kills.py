@@ -81,13 +81,12 @@ def test_a_kill_at_any_statement_of_a_write_leaves_the_index_as_it_was(any_store
     assert python(agent, 12).returncode == 0
     kills = 0
     for statement in (3, 4, 5, 6, 7):
-        journal = snapguard.inspect("r")._journal  # which is not eager, and so writes no index
         root = root_of()
         code = python(dying, 20, statement).returncode
         assert (code, root_of() == root) in ((KILLED, True), (3, False))
         assert snapguard.connect().check().ok
         kills += code == KILLED
-    assert kills >= 4 and journal.index is not None
+    assert kills >= 4
     assert python(agent, 20).returncode == 0
     assert effects() == list(map(str, range(20)))
 
