@@ -26,6 +26,7 @@ from snapguard._engine import windows
 from snapguard._journal import probes
 from snapguard.testing import SimulatedCrash
 from tests.proof.effort import SEED, budget, tally
+from tests.proof.indexing import WANTED, Indexing
 from tests.proof.outcome_model import READERS, RULES, OutcomeModel
 from tests.proof.provider import KINDS, TEXTS, TOOLS, WHOLE, WORDS, Script, call_of, provider
 from tests.proof.scripts import SECONDS, Try, story, tour
@@ -42,7 +43,7 @@ class Agent(RuleBasedStateMachine):
         provider.reset()
         self.clock, self.model, self.writes = clock, OutcomeModel(), Writes()
         self.id, self.loop = f"outcomes-{next(_run_ids)}", asyncio.Runner()
-        self.dice = random.Random(0)
+        self.dice, self.indexing = random.Random(0), Indexing(self.id)
         self.spellings = {}  # of each call, as it was first made
         probes.installed += [self.writes, provider]
         self.enter()
@@ -55,6 +56,7 @@ class Agent(RuleBasedStateMachine):
         self.loop.close()
         probes.installed.remove(self.writes)
         probes.installed.remove(provider)
+        self.indexing.finish()
 
     def enter(self):
         self.entry = snapguard.run(self.id, max_attempts=1000)
@@ -78,6 +80,8 @@ class Agent(RuleBasedStateMachine):
     @initialize(luck=st.integers())
     def begin(self, luck):
         """Hypothesis leaves rules out of a history at random, and the others need steps."""
+        if luck % 2:
+            self.indexing.start(6, self.run, self.operator)
         for _ in range(2):
             self.call(luck)
 
@@ -91,6 +95,7 @@ class Agent(RuleBasedStateMachine):
     def play(self, tool, text, attempts):
         for attempt in attempts:
             text = attempt.text or text
+            self.maybe_harm_the_index()
             met = self.perform(tool, text, attempt)
             for step in self.model.of(call_of(tool, text)):
                 assert self.run.step(step.number).status == step.status
@@ -100,6 +105,12 @@ class Agent(RuleBasedStateMachine):
                 break
             if met.what == "dirty" and met.retry_after is None:
                 self.settle(self.model.of(call_of(tool, text), "dirty")[-1], self.run)
+
+    def maybe_harm_the_index(self):
+        """Not a rule, so that it also comes between the attempts of one call."""
+        luck = hash(self.dice.getstate()[1]) + len(self.model.steps)
+        if self.indexing.is_on and luck % 3 == 0:
+            self.indexing.harm(luck)
 
     @precondition(lambda self: self.spellings)
     @rule(data=st.data())
@@ -255,8 +266,10 @@ def test_every_history_of_outcomes_follows_the_rules(monkeypatch):
     # No real time counts, so that a busy machine cannot shorten a wait.
     monkeypatch.setattr(windows, "steady", lambda: 0.0)
     with freeze_time("2031-01-01", real_asyncio=True) as clock:
-        for told in tour(random.Random(SEED)):
+        for number, told in enumerate(tour(random.Random(SEED))):
             agent = Agent(clock)
+            if number % 4 == 0:
+                agent.indexing.start(3, agent.run, agent.operator)
             try:
                 agent.play(*told)
                 agent.nothing_happened_twice()
@@ -265,4 +278,4 @@ def test_every_history_of_outcomes_follows_the_rules(monkeypatch):
                 agent.teardown()
         machine = seed(SEED)(lambda: Agent(clock))
         run_state_machine_as_test(machine, settings=budget(25, stateful_step_count=25))
-    assert [name for name in RULES if not tally[name]] == []
+    assert [name for name in (*RULES, *WANTED) if not tally[name]] == []

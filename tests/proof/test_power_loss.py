@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from tests.journal.indexed import EAGER, root_of
 from tests.proof.effort import SCALE, tally
 from tests.support import script
 
@@ -27,6 +28,8 @@ PROGRAM = f"""
 
     tools = [guard(work), guard(work, name="timed", timeout=600), guard(awaited)]
     for entry in range(2):
+        if entry:  # only now, since a write of the index would pass for a new record
+            exec({EAGER!r})
         with snapguard.run("r") as run:
             for n in range({CALLS // 2}):
                 result = tools[n % 3]((entry, n))
@@ -113,6 +116,7 @@ def test_all_that_a_body_depends_on_is_synced_before_it_starts(tmp_path, monkeyp
     assert [mark for mark in marks if mark[1]] == []
     # The check saw every file and folder being made, and would miss none of their syncs.
     assert {str(path) for path in root.rglob("*")} <= disk.known
+    assert root_of().last_page > CALLS
     for synced in (r"-wal", r"/journal\.db", r"/runs", r"/also", r"/snapguard", r"\.tmp"):
         kept = [(c, a) for c, a in trace if not (c in _SYNCS and re.search(f"{synced}>", a))]
         assert any(lost for _, lost in judge(kept, root)[1]), synced

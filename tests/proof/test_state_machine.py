@@ -23,6 +23,7 @@ import snapguard
 from snapguard._journal import probes
 from snapguard.testing import Faults, SimulatedCrash
 from tests.proof.effort import SEED, budget, tally
+from tests.proof.indexing import WANTED, Indexing
 from tests.proof.model import LENGTH, Model, Step
 from tests.proof.world import REPEATED, TOOLS, world
 from tests.proof.writes import Writes
@@ -50,6 +51,7 @@ class Agent(RuleBasedStateMachine):
         self.id = f"history-{next(_run_ids)}"
         self.model = Model()
         self.writes = Writes()
+        self.indexing = Indexing(self.id)
         self.goals = map(str, itertools.count())
         self.unwritten = None  # a step whose last record the owner has yet to write
         probes.installed.append(self.writes)
@@ -60,6 +62,7 @@ class Agent(RuleBasedStateMachine):
         probes.installed.remove(self.writes)
         self.entry.__exit__(None, None, None)
         self.operator.__exit__()
+        self.indexing.finish()
 
     def enter(self):
         self.entry = snapguard.run(self.id, max_attempts=1000)
@@ -75,9 +78,19 @@ class Agent(RuleBasedStateMachine):
             data.draw(st.sampled_from([step.number for step in self.model.where(**wanted)])) - 1
         ]
 
-    @initialize()
-    def add_leads(self):
+    @initialize(tail=st.sampled_from([None, None, 3, 8]))
+    def begin(self, tail):
+        if tail:
+            self.indexing.start(tail, self.run, self.operator)
         self.operator.ledger.add(["ana", "ben"], length=LENGTH)
+
+    @precondition(lambda self: self.indexing.is_on)
+    @rule(luck=st.integers(), then_crash=st.booleans())
+    def harm_the_index(self, luck, then_crash):
+        """A new owner has no pages in its cache."""
+        self.indexing.harm(luck)
+        if then_crash:
+            self.crash()
 
     @rule(tool=st.sampled_from(list(TOOLS)[:-1]), key=st.integers(0, 2), attempts=ATTEMPTS)
     def call(self, tool, key, attempts):
@@ -270,5 +283,6 @@ def test_every_history_follows_the_rules():
         *("intent reply lost", "outcome reply lost", "intent refused", "outcome refused"),
         *("resolves by an operator", "ledger edits by an operator"),
         *("restores", "steps rolled back", "killed rollbacks"),
+        *WANTED,
     ]
     assert [name for name in wanted if not tally[name]] == []
