@@ -48,6 +48,9 @@ def _caught_up(chain):
     return chain.log
 
 
+Chain.catch_up = lambda chain: _caught_up(chain) and Follower.catch_up(chain)
+
+
 def _late_append(chain, records, *arguments):
     log = _caught_up(chain)
     if type(records[-1].head.record) is not r.Began:
@@ -58,10 +61,7 @@ def _late_append(chain, records, *arguments):
 BUGS = {
     "intent-after-body": Bug(
         "_journal/chain.py",
-        {
-            "self.log.append(": "_late_append(self, records, ",
-            "self.log.end()": "_caught_up(self).end()",
-        },
+        {"self.log.append(": "_late_append(self, records, "},
         [SWEEP, POWER, MACHINE],
         _HOLD_BACK,
     ),
@@ -215,6 +215,115 @@ BUGS["recorded-look-is-believed"] = Bug(
     {"return not has_window": "return True"},
     [_WINDOWS + "test_a_look_that_was_answered_from_the_record[sync-None-reuse-1e-06-dirty]"],
 )
+
+_INDEX = "tests/journal/test_index.py::test_"
+_HARM = "tests/journal/test_index_damage.py::test_"
+_SHARED = "tests/journal/test_index_sharing.py::test_"
+_SAME = _INDEX + "the_index_gives_what_the_journal_does[folder]"
+_WRONG = _HARM + "check_finds_an_index_that_is_authentic_and_wrong[folder]"
+_RIVALS = _SHARED + "of_two_who_write_the_next_index_the_later_gives_way"
+_PILE = _INDEX + "replaced_pages_do_not_pile_up"
+# For the index: by file, a text, what takes its place, and the tests.
+_INDEX_EDITS = {
+    "_journal/index.py": {
+        "lost-page-proves-absence": (
+            "return self._give_up(error).value(key)",
+            "return None",
+            _HARM + "harm_to_the_root_or_the_top_page_repeats_nothing[folder]",
+            MACHINE,
+        ),
+        "page-tag-not-checked": (
+            "sealed[-_TAG:] != name[_NUMBER:]",
+            "not sealed",
+            _HARM + "a_page_of_a_forked_copy_is_not_believed_in_the_same_place[folder]",
+        ),
+        "index-of-any-version-is-used": (
+            " if version == VERSION else None",
+            "",
+            _INDEX + "an_index_of_another_version_is_replaced[folder]",
+        ),
+        "root-names-a-later-upgrade": (
+            " if after <= tip.seq]",
+            "]",
+            _HARM + "an_index_does_not_bring_the_upgrade_of_a_forked_copy_with_it[folder]",
+        ),
+        "replaced-chunks-are-kept": ("replaced.append(earlier)", "pass", _PILE + "[folder]"),
+    },
+    "_journal/follower.py": {
+        "root-not-checked-against-journal": (
+            " and self.has(root.tip)",
+            "",
+            _HARM + "the_index_of_a_forked_copy_is_not_believed[folder-4]",
+            _HARM + "a_journal_that_was_put_back_outranks_its_newer_index[folder]",
+        ),
+        "reader-follows-another-history": (
+            "fresh.tip_at(self.tip.seq) != self.tip",
+            "False",
+            _HARM + "a_journal_that_was_put_back_outranks_its_newer_index[folder]",
+        ),
+        "opening-ignores-the-index": (
+            "None if is_near else self._newer_index()",
+            "None",
+            _INDEX + "opening_a_long_run_reads_only_its_end[folder-2]",
+        ),
+        "failed-index-fails-the-call": (
+            "except (StoreUnavailable, CorruptStore) as",
+            "except CorruptStore as",
+            _HARM + "a_failed_write_of_the_index_fails_no_call[folder-before]",
+        ),
+    },
+    "_journal/trie.py": {
+        "older-entry-wins": (
+            "decode_entries(node.entries) | new",
+            "new | decode_entries(node.entries)",
+            _SAME,
+        ),
+    },
+    "_model/state.py": {
+        "unfinished-steps-not-saved": ("self._unfinished.save(changes)", "pass", _SAME, MACHINE),
+        "finished-steps-not-saved": ("in (self._finished, ", "in (", _SAME, OUTCOMES),
+    },
+    "_model/tables.py": {
+        "changed-chunk-not-saved": (
+            "stored != self._read.get(number)",
+            "number not in self._read",
+            _SAME,
+        ),
+        "long-list-loses-its-parts": (
+            "= [parts, *rest[in_parts:]]",
+            "= [0, *rest[in_parts:]]",
+            _INDEX + "a_call_that_is_made_again_and_again_keeps_its_whole_list",
+        ),
+    },
+    "_model/fold.py": {
+        "assumed-time-is-indexed": (
+            "self.ledger.follow(step, at)  # their",
+            "pass  # their",
+            _INDEX + "a_loss_that_a_reader_saw_first_is_indexed_as_it_was_recorded[folder]",
+        ),
+    },
+    "_admin/check.py": {"check-does-not-compare": ("index.compare(audit)", "pass", _WRONG)},
+    "_admin/index_check.py": {
+        "check-skips-the-keys": ("chunks, tables.values", "chunks", _WRONG),
+    },
+    "_stores/folder/pages.py": {
+        "folder-swap-is-blind": ("_read(sql, 0) != old_root", "False", _RIVALS + "[folder]"),
+    },
+    "_stores/postgres/pages.py": {
+        "postgres-swap-is-blind": ("WHERE root.content = $2\n", "", _RIVALS + "[postgres]"),
+        "postgres-keeps-replaced-pages": ("elif drop:", "elif False:", _PILE + "[postgres]"),
+        "prune-leaves-the-pages": (
+            "self._ask(_REMOVE)",
+            "pass",
+            _INDEX + "a_hold_is_kept_and_pruning_leaves_no_pages[postgres]",
+        ),
+    },
+}
+BUGS |= {
+    name: Bug(file, {old: new}, tests)
+    for file, edits in _INDEX_EDITS.items()
+    for name, (old, new, *tests) in edits.items()
+}
 
 # Must pass in every copy: a bug that breaks everything, or is never imported, shows nothing.
 CONTROL = "tests/test_control.py::test_the_copy_is_in_use_and_runs"
