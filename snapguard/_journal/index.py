@@ -145,7 +145,9 @@ class SealedPages:
         top = trie.with_entries(before.top, entries, take, put)
         generations = [*before.replaced, [int.from_bytes(name[:_NUMBER]) for name in replaced]]
         kept, last_page = generations[-_GENERATIONS:], before.last_page + len(pages)
-        root = Root(tip, self.sealer.formats, top, last_page, kept, _encode(state))
+        # The sealer may know of a later upgrade, which a copy of the run need not have.
+        formats = [(after, format) for after, format in self.sealer.formats if after <= tip.seq]
+        root = Root(tip, formats, top, last_page, kept, _encode(state))
         pages[0] = self.sealer.seal_page(0, _encode((VERSION, root)))
         drop = [number for numbers in generations[:-_GENERATIONS] for number in numbers]
         return Update(root, pages, drop if old else None)
@@ -157,7 +159,8 @@ class SealedPages:
             swap = self.store.swap
             is_gone = not self.is_read_only and signals.shielded(swap, sealed_root, {}, None, 0)
         if is_gone and cause:
-            log.warning("The index of run %r will be made again: %s.", self.sealer.run_id, cause)
+            again = "The index of run %r will be made again: %s."
+            log.warning(again, self.sealer.run_id, str(cause))
         return is_gone
 
 
