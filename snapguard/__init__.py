@@ -1,47 +1,52 @@
 """Snapshot an agent's memory before each tool call, and never repeat an effect by accident."""
 
-from snapguard._admin.store import Store, connect, inspect
-from snapguard._api.ambient import current_run, current_step
-from snapguard._api.entering import run
-from snapguard._api.guard import guard
-from snapguard._api.handles import Operator, RunView
-from snapguard._api.ledger import Ledger
-from snapguard._api.replay import replay
-from snapguard._api.run import Run
-from snapguard._model.entries import Entry
-from snapguard._model.errors import (
-    AlreadyDone,
-    AmbiguousCall,
-    CorruptStore,
-    DirtyStep,
-    KeyUnavailable,
-    LimitExceeded,
-    NewerFormat,
-    NoActiveRun,
-    NotKept,
-    NotVerified,
-    OutOfOrder,
-    OutsideFence,
-    PinMismatch,
-    RecordedError,
-    Rejected,
-    ReplayDiverged,
-    RunBusy,
-    RunExists,
-    RunNotFound,
-    RunPruned,
-    SchemaMismatch,
-    SnapguardError,
-    StoreUnavailable,
-    TargetBlocked,
-    ToolTimeout,
-    UnknownTarget,
-    UsageError,
-)
-from snapguard._model.memory import FileRef, Memory
-from snapguard._model.step import Applied, NotApplied, Step
+import importlib as _importlib
+import typing as _typing
+
 from snapguard._values.moved import keep_old_modules as _keep_old_modules
-from snapguard._values.register import register_type
+
+if _typing.TYPE_CHECKING:
+    from snapguard._admin.store import Store, connect, inspect
+    from snapguard._api.ambient import current_run, current_step
+    from snapguard._api.entering import run
+    from snapguard._api.guard import guard
+    from snapguard._api.handles import Operator, RunView
+    from snapguard._api.ledger import Ledger
+    from snapguard._api.replay import replay
+    from snapguard._api.run import Run
+    from snapguard._model.entries import Entry
+    from snapguard._model.errors import (
+        AlreadyDone,
+        AmbiguousCall,
+        CorruptStore,
+        DirtyStep,
+        KeyUnavailable,
+        LimitExceeded,
+        NewerFormat,
+        NoActiveRun,
+        NotKept,
+        NotVerified,
+        OutOfOrder,
+        OutsideFence,
+        PinMismatch,
+        RecordedError,
+        Rejected,
+        ReplayDiverged,
+        RunBusy,
+        RunExists,
+        RunNotFound,
+        RunPruned,
+        SchemaMismatch,
+        SnapguardError,
+        StoreUnavailable,
+        TargetBlocked,
+        ToolTimeout,
+        UnknownTarget,
+        UsageError,
+    )
+    from snapguard._model.memory import FileRef, Memory
+    from snapguard._model.step import Applied, NotApplied, Step
+    from snapguard._values.register import register_type
 
 __version__ = "1.0.0"
 _keep_old_modules()
@@ -94,3 +99,33 @@ __all__ = [
     "replay",
     "run",
 ]
+
+# Where each public name is defined, unless it is an error.
+_HOMES = {
+    **dict.fromkeys(("Store", "connect", "inspect"), "_admin.store"),
+    **dict.fromkeys(("current_run", "current_step"), "_api.ambient"),
+    "run": "_api.entering",
+    "guard": "_api.guard",
+    **dict.fromkeys(("Operator", "RunView"), "_api.handles"),
+    "Ledger": "_api.ledger",
+    "replay": "_api.replay",
+    "Run": "_api.run",
+    "Entry": "_model.entries",
+    **dict.fromkeys(("FileRef", "Memory"), "_model.memory"),
+    **dict.fromkeys(("Applied", "NotApplied", "Step"), "_model.step"),
+    "register_type": "_values.register",
+}
+
+if not _typing.TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> _typing.Any:
+        """The first use of any name imports them all, so that none is imported during a call."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        for public in __all__:
+            home = _importlib.import_module(f"{__name__}.{_HOMES.get(public, '_model.errors')}")
+            globals().setdefault(public, getattr(home, public))
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
