@@ -1,3 +1,56 @@
-from snapguard._cli import main
+"""The `snapguard` command, started with as little work as it allows."""
 
-main()
+import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# These run none of the user's code in this process, and close what they open.
+_SELF_CONTAINED = ("hook", "exec", "brief", "show")
+
+
+def main() -> None:
+    name = sys.argv[1] if sys.argv[1:] else ""
+    try:
+        match sys.argv[1:]:
+            case ["hook"]:
+                _hook(None)
+            case ["hook", "--store", store]:
+                _hook(store)
+        with _importing():
+            from snapguard import _cli
+
+            _cli.command_named(name)
+        _cli.main()
+    finally:
+        if name in _SELF_CONTAINED:
+            gc.freeze()  # so that the interpreter does not take it all apart on its way out
+
+
+def _hook(store: str | None) -> None:
+    """It starts twice for each tool call, so it goes around click.
+
+    Returns only to a person at a terminal, whom click then tells how to use it.
+    """
+    with _importing():
+        from snapguard._views import terminal
+        from snapguard.integrations._hooks import claude_command
+
+    if claude_command.has_input():
+        terminal.prepare()
+        sys.exit(claude_command.run(store))
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Modules stay to the end, so the collector need never look at them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+if __name__ == "__main__":
+    main()

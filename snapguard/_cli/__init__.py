@@ -1,15 +1,14 @@
 """The command line. Each command's module is imported only when that command is asked for."""
 
 import importlib
-import logging
-import sys
 from typing import Any
 
 import click
 
 from snapguard import __version__
-from snapguard._cli.common import Failure, warn
+from snapguard._cli.common import Failure
 from snapguard._model.errors import SnapguardError
+from snapguard._views import terminal
 
 # Section, then command and the module whose function `<command>_command` it is.
 _COMMANDS = {
@@ -50,6 +49,14 @@ _COMMANDS = {
 _MODULES = {name: module for section in _COMMANDS.values() for name, module in section.items()}
 
 
+def command_named(name: str) -> click.Command | None:
+    if name not in _MODULES:
+        return None
+    module = importlib.import_module(f"{__name__}.{_MODULES[name]}")
+    command: click.Command = getattr(module, f"{name}_command")
+    return command
+
+
 class _LazyGroup(click.Group):
     """The commands, listed by section and imported on demand. Errors end without a traceback."""
 
@@ -57,11 +64,7 @@ class _LazyGroup(click.Group):
         return list(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _MODULES:
-            return None
-        module = importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}")
-        command: click.Command = getattr(module, f"{cmd_name}_command")
-        return command
+        return command_named(cmd_name)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, names in _COMMANDS.items():
@@ -80,16 +83,6 @@ class _LazyGroup(click.Group):
             raise Failure(str(error)) from error
 
 
-class _WarningPrinter(logging.Handler):
-    """Prints the library's warnings on standard error."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        warn(record.getMessage())
-
-
-_warning_printer = _WarningPrinter(logging.WARNING)
-
-
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="snapguard")
 def cli() -> None:
@@ -97,8 +90,5 @@ def cli() -> None:
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")
-    logging.getLogger("snapguard").addHandler(_warning_printer)
+    terminal.prepare()
     cli(prog_name="snapguard")

@@ -1,18 +1,14 @@
 """`snapguard hook`: Claude Code's command hook, and its installation."""
 
-import json
 import os
-import sys
 from pathlib import Path
 
 import click
 
 from snapguard._cli.common import Failure, command, say, store_option, tell
 from snapguard._journal.journal_store import JournalStore
-from snapguard._model.errors import SnapguardError
 from snapguard._values.redact import redact_text
-
-_BLOCK = 2  # after any other exit code, Claude Code may run the tool
+from snapguard.integrations._hooks import claude_command
 
 
 @click.group("hook", invoke_without_command=True)
@@ -26,24 +22,9 @@ def hook_command(context: click.Context, store: str | None) -> None:
     """
     if context.invoked_subcommand is not None:
         return
-    if sys.stdin is None or sys.stdin.isatty():
+    if not claude_command.has_input():
         raise click.UsageError("Claude Code runs this. Set it up with `snapguard hook install`.")
-    try:
-        _answer(store)
-    except BaseException as error:
-        known = isinstance(error, SnapguardError)
-        cause = str(error) if known else redact_text(f"{type(error).__name__}: {error}")
-        raise Failure(f"snapguard cannot guard or record this. {cause}", _BLOCK) from error
-
-
-def _answer(store: str | None) -> None:
-    from snapguard.integrations._hooks import claude_hook, claude_input, claude_process
-
-    event = claude_input.parse(sys.stdin.buffer.read(claude_input.LARGEST_INPUT + 1))
-    if event is not None:
-        agent, asked_at = claude_process.agent_process(), claude_process.launched_at()
-        if output := claude_hook.answer(event, store, agent, asked_at):
-            click.echo(json.dumps(output))
+    context.exit(claude_command.run(store))
 
 
 @command("install", hook_command)
