@@ -1,9 +1,11 @@
 """`snapguard brief`."""
 
+from contextlib import closing
+
 import click
 import msgspec
 
-from snapguard._cli.common import command, connect, print_json, run_argument
+from snapguard._cli.common import command, open_store, print_json, run_argument
 from snapguard._views.briefing import brief
 
 
@@ -22,9 +24,10 @@ def brief_command(run_id: str, max_chars: int, as_json: bool, store: str | None)
 
     With --json, the text is under "briefing", beside the facts that it was made from.
     """
-    with connect(store).operate(run_id) as run:
+    journal = open_store(store).journal(run_id)
+    with closing(journal.log):
         # The line break at the end counts too.
-        text, facts = brief(run._journal, max_chars if as_json else max(max_chars - 1, 0))
+        text, facts = brief(journal, max_chars if as_json else max(max_chars - 1, 0))
     if as_json:
         print_json(msgspec.structs.asdict(facts) | {"briefing": text})
     elif text:

@@ -7,15 +7,17 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
 
-from snapguard._admin.store import Store
 from snapguard._journal.journal_store import JournalStore
 from snapguard._values.redact import redact_text
 from snapguard._values.show import printable
+
+if TYPE_CHECKING:
+    from snapguard._admin.store import Store
 
 store_option = click.option(
     "--store", metavar="FOLDER|URL", help="Default: SNAPGUARD_STORE, the setting, or .snapguard/."
@@ -50,7 +52,9 @@ def open_store(location: str | None, *, may_create: bool = False) -> JournalStor
     return store
 
 
-def connect(location: str | None, *, may_create: bool = False) -> Store:
+def connect(location: str | None, *, may_create: bool = False) -> "Store":
+    from snapguard._admin.store import Store  # with the engine, which only looking can do without
+
     return Store(open_store(location, may_create=may_create))
 
 

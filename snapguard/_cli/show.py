@@ -7,7 +7,7 @@ from typing import Any
 import click
 import msgspec
 
-from snapguard._cli.common import command, connect, print_json, say
+from snapguard._cli.common import command, open_store, print_json, say
 from snapguard._cli.layout import page_size, paging_options, paint, whole, write
 from snapguard._journal.journal import Journal
 from snapguard._tools import fence
@@ -39,7 +39,8 @@ def show_command(
     with the command that settles them.
     """
     limit = page_size(limit, everything, as_json, _PAGE)
-    journal = connect(store).inspect(run)._journal
+    journal = open_store(store).journal(run)
+    journal.read(lambda state: journal.verify_latest())
     if step is None:
         _show_run(journal, -(limit or 0) if offset is None else offset, limit, as_json)
     elif as_json:
