@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec.structs import force_setattr
 
-from snapguard._engine import settling, tracing
+from snapguard._engine import preloaded, settling, tracing  # noqa: F401
 from snapguard._engine.drivers import Driver
 from snapguard._engine.executor import Executor, Memorize
 from snapguard._engine.runner import Runner

@@ -18,7 +18,6 @@ from snapguard._model.records import Snapshot
 from snapguard._values import classes, tree
 from snapguard._values.decode import Foreign, Unrestorable, as_plain, load
 from snapguard._values.encode import TooBig, Unstorable, dump
-from snapguard._values.fingerprints import Fingerprinter
 from snapguard._values.fits import fits
 from snapguard._values.redact import redact_text
 from snapguard._values.show import shown
@@ -61,6 +60,8 @@ class Snapshotter:
         *,
         quiet: bool = False,
     ) -> None:
+        from snapguard._values.fingerprints import Fingerprinter
+
         self._settings = settings
         self._digest = digest
         self._fingerprinter = Fingerprinter(settings.memory_limit)

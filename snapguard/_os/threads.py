@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, Future, InvalidStateError
 from contextlib import suppress
-from queue import SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -71,6 +70,8 @@ class OwnThread:
     """One daemon thread that does its work in order. Unlike a pool, a finalizer may use it."""
 
     def __init__(self, name: str) -> None:
+        from queue import SimpleQueue
+
         self._queue: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name=name, daemon=True)
         self._thread.start()

@@ -5,7 +5,6 @@ Digests of this form are stored, so it can never change.
 
 import datetime as dt
 import decimal
-import hashlib
 import math
 
 from snapguard._values import scalars
@@ -68,6 +67,8 @@ def _normal(tree: Tree) -> Tree:
         case t.LIBRARY:
             return [tree[0], tree[1], _normal(tree[2]), _normal(tree[3])]
         case t.BUFFER:
+            import hashlib
+
             return [tree[0], tree[2] if len(tree) > 2 else hashlib.sha256(tree[1]).digest()]
     return tree
 

@@ -4,7 +4,6 @@ Digests of it are stored, so whatever a release once spelled keeps that spelling
 built-in type counts as its base even if it can now be kept exactly, or has been registered since.
 """
 
-import hashlib
 from contextlib import suppress
 from typing import Any
 
@@ -72,6 +71,8 @@ class Identifier(Encoder):
         return super()._parts(parts._replace(notes=None), depth)
 
     def _buffer(self, buffer: Buffer) -> Tree:
+        import hashlib
+
         self.expect(0, buffer.size)
         digest, start = hashlib.sha256(), b""
         for chunk in buffer.chunks:

@@ -1,6 +1,5 @@
 """Finding what a misspelt name was meant to be."""
 
-import heapq
 from collections.abc import Mapping
 from typing import TypeVar
 
@@ -11,6 +10,7 @@ _MOST_COMPARED, _SHORTLIST = 2000, 200
 def nearest(wanted: str, spellings: Mapping[K, str], least: float = 0.0) -> list[K]:
     """The keys whose spelling is at `least` that alike (0 to 1), the nearest or earliest first."""
     import difflib
+    import heapq
 
     keys = list(spellings)
     if len(keys) > _MOST_COMPARED:  # difflib would take seconds over a large ledger

@@ -68,7 +68,7 @@ _STATUS_AND_CAUSE: dict[How, tuple[Literal["done", "dirty", "not_applied"], r.Ca
     "died": ("dirty", None),
     "raised": ("dirty", "error"),
 }
-_LOST_TOUCH = re.compile(
+_LOST_TOUCH = (
     r"Cancel|(?i:timed? ?out|connection ?(closed|reset|aborted|lost)|broken ?pipe|disconnect)"
 )
 
@@ -97,7 +97,7 @@ def ended(step: int, report: Report, duration: float = 0.0, memory: bytes | None
             status, cause = "not_applied", "rejected" if how == "raised" else cause
     elif how in ("raised", "unverified") and report.is_safe and _may_be_cleared(report):
         status, cause = "not_applied", "error"
-    elif how == "raised" and report.errors_finish and not _LOST_TOUCH.search(report.signs):
+    elif how == "raised" and report.errors_finish and not re.search(_LOST_TOUCH, report.signs):
         status = "done"
     kept = memory if status == "done" else None
     return r.Ended(step, status, duration, kept, report.error, cause).as_stored()

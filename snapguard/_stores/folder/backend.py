@@ -1,15 +1,15 @@
 """The embedded store: a folder with one folder for each run."""
 
 import functools
-import hashlib
 import os
 import re
-import shutil
 import sqlite3
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+
+from cryptography.hazmat.primitives.hashes import SHA256, Hash
 
 from snapguard._model.errors import SnapguardError, StoreUnavailable
 from snapguard._os import files, locks
@@ -26,7 +26,13 @@ _SHARED_PARENT = stat.S_ISGID | stat.S_IWGRP
 def folder_name(run_id: str) -> str:
     """Readable, and distinct for distinct ids even where file names ignore case."""
     readable = re.sub(r"[^a-z0-9_]+", "-", run_id.lower()).strip("-")[:40] or "run"
-    return f"{readable}-{hashlib.sha256(id_bytes(run_id)).hexdigest()[:24]}"
+    return f"{readable}-{_name_ending(id_bytes(run_id))}"
+
+
+def _name_ending(run_id: bytes) -> str:
+    digest = Hash(SHA256())  # hashlib would load a second OpenSSL
+    digest.update(run_id)
+    return digest.finalize().hex()[:24]
 
 
 class FolderBackend:
@@ -86,6 +92,8 @@ class FolderBackend:
     def create(
         self, run_id: str, header: Header, rows: Iterable[Row], at: float, *, revive: bool = False
     ) -> bool:
+        import shutil
+
         self.prepare()
         name = folder_name(run_id)
         with self._reachable():
@@ -137,6 +145,8 @@ class FolderBackend:
             self._discard(self._runs / name)
 
     def _discard(self, folder: Path) -> None:
+        import shutil
+
         trash = self._scratch_path("pruned")
         folder.rename(trash)
         files.sync_folder(folder.parent)
@@ -209,6 +219,8 @@ class FolderBackend:
             return sum(map(files.folder_size, (self._runs, self._tombstones, self._scratch)))
 
     def free_space(self) -> int | None:
+        import shutil
+
         with suppress(OSError):
             return shutil.disk_usage(self._root).free
         return None
@@ -224,7 +236,7 @@ def _read_mark(path: str) -> bytes:
 
 
 def _id_if_named(stored: bytes, name: str) -> str | None:
-    return id_text(stored) if name.endswith(hashlib.sha256(stored).hexdigest()[:24]) else None
+    return id_text(stored) if name.endswith(_name_ending(stored)) else None
 
 
 def _is_abandoned(folder: Path) -> bool:

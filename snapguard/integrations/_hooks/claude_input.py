@@ -32,7 +32,7 @@ _SKIPPED = frozenset(
 )
 # A model rewords these when it retries a command.
 _SHELL_REMARKS = ("description", "timeout", "run_in_background")
-_SHELL_TIMED_OUT = re.compile(r"\A(Exit code \d+\s+)?Command (timed out|was interrupted)")
+_SHELL_TIMED_OUT = r"\A(Exit code \d+\s+)?Command (timed out|was interrupted)"
 
 _Id = Annotated[str, msgspec.Meta(min_length=1, max_length=200)]
 
@@ -89,7 +89,7 @@ class PostToolUseFailure(ToolEvent, tag=True):
         text = str(self.error)
         error = ToolError(text)
         error.is_output = self.tool_name in _SHELLS  # a failing test must stay repeatable
-        is_cut_short = self.is_interrupt or (error.is_output and _SHELL_TIMED_OUT.match(text))
+        is_cut_short = self.is_interrupt or (error.is_output and re.match(_SHELL_TIMED_OUT, text))
         return Ending(error=CutShort(text) if is_cut_short else error)
 
 

@@ -1,0 +1,10 @@
+"""Modules that a hook does without, and so the lower layers import where they use them.
+
+An owner has them from the start: its calls may come in a signal handler or at the program's exit.
+"""
+
+# ruff: noqa: F401
+import hashlib
+import queue
+
+from snapguard._values import fingerprints
