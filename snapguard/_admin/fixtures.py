@@ -2,7 +2,6 @@
 
 import functools
 import json
-import logging
 import os
 from collections.abc import Iterator
 from itertools import chain
@@ -22,10 +21,10 @@ from snapguard._journal.seal import Sealer
 from snapguard._model import records as r
 from snapguard._model.errors import LimitExceeded
 from snapguard._model.executors import Outsider, Ticket
+from snapguard._os.logs import log
 from snapguard._values import tree as t
 from snapguard._values.canonical import canonical
 
-log = logging.getLogger("snapguard")
 S = TypeVar("S", bound=msgspec.Struct)
 # A real one names a session, a host and a process.
 _BLANK_TICKET = Ticket("", Outsider("", "", f.NOBODY)).stored()

@@ -1,6 +1,5 @@
 """`prune`: removing old runs without ever losing one that matters."""
 
-import logging
 import time
 from collections import deque
 from pathlib import Path
@@ -16,10 +15,10 @@ from snapguard._journal.journal_store import JournalStore, check_run_id
 from snapguard._model.errors import CorruptStore, RunNotFound, StoreUnavailable, UsageError
 from snapguard._model.state import RunState, RunStatus
 from snapguard._os import files, processes
+from snapguard._os.logs import log
 from snapguard._os.reading import reading
 from snapguard._stores.folder.backend import folder_name
 
-log = logging.getLogger("snapguard")
 Reason = Literal["recent", "live", "dirty", "held", "changed"]
 _DAY = 24 * 60 * 60
 _ROOM_TO_WORK = 64 * 1024  # SQLite's index of an open run, and a tombstone

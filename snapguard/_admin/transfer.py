@@ -1,6 +1,5 @@
 """`export` and `import`."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -15,11 +14,11 @@ from snapguard._journal.chain import encode
 from snapguard._journal.journal_store import JournalStore
 from snapguard._model import records as r
 from snapguard._model.errors import LimitExceeded, RunExists, RunPruned
+from snapguard._os.logs import log
 from snapguard._os.reading import reading
 from snapguard._stores.protocol import Row
 from snapguard._values.show import shell_word
 
-log = logging.getLogger("snapguard")
 _SAME_MOMENT = 0.001
 
 

@@ -1,7 +1,6 @@
 """The current run and step, and the run that SNAPGUARD_RUN names."""
 
 import atexit
-import logging
 import os
 import sys
 import threading
@@ -15,9 +14,9 @@ from snapguard._journal import replay_specs
 from snapguard._journal.journal_store import JournalStore, check_run_id
 from snapguard._model.errors import NoActiveRun, SnapguardError
 from snapguard._model.step import Step
+from snapguard._os.logs import log
 from snapguard._replay import sessions
 
-log = logging.getLogger("snapguard")
 _opening = threading.Lock()
 _first_pid = os.getpid()
 

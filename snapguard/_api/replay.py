@@ -1,6 +1,5 @@
 """`snapguard.replay`."""
 
-import logging
 import os
 import threading
 from collections.abc import Callable, Iterable
@@ -15,9 +14,9 @@ from snapguard._journal.journal import Journal
 from snapguard._model import records as r
 from snapguard._model.errors import RunNotFound, UsageError
 from snapguard._model.rules.replay import ReplaySpec
+from snapguard._os.logs import log
 from snapguard._replay import sessions
 
-log = logging.getLogger("snapguard")
 Live = int | str | Callable[..., object]
 
 

@@ -1,6 +1,5 @@
 """Putting a call to the rules, and what their decisions need from the journal."""
 
-import logging
 import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -20,12 +19,12 @@ from snapguard._model.rules.admitting import Refuse, Request, Start
 from snapguard._model.state import RunState
 from snapguard._model.step import Missing
 from snapguard._model.step_state import StepState
+from snapguard._os.logs import INFO, WARNING, log
 from snapguard._tools import callers, doubts, fence
 from snapguard._tools.call import Call
 from snapguard._values.optional_fields import Shapes, shapes_in
 from snapguard._values.show import printable
 
-log = logging.getLogger("snapguard")
 _SAMPLED = 8
 
 
@@ -168,7 +167,7 @@ def note_reuse(call: Call, executor: Executor, step: int, note: str | None) -> N
     # A call with a target ignores scopes.
     how = "" if call.request.target else " A program can repeat it on purpose in run.scope(label)."
     log.log(
-        logging.WARNING if note else logging.INFO,
+        WARNING if note else INFO,
         "%s was not run: it reused the result of step %d of run %r.%s",
         printable(call.tool.name),
         step,

@@ -9,14 +9,16 @@ import inspect
 import threading
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator
-from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from snapguard._journal.jobs import Job
 from snapguard._journal.journal import Journal
 from snapguard._model.errors import ToolTimeout, UsageError
 from snapguard._os import signals, threads
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 T = TypeVar("T")
 

@@ -1,8 +1,7 @@
 """The party that runs steps, as this process acts for it."""
 
 from collections.abc import Callable, Collection
-from concurrent.futures import Future
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from snapguard._journal.jobs import Draft
 from snapguard._journal.journal import Journal
@@ -10,6 +9,9 @@ from snapguard._journal.snapshots import Capture
 from snapguard._model import records as r
 from snapguard._model.executors import ExecutorId
 from snapguard._tools.callers import Caller
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 Memorize = Callable[[Draft], Capture]
 

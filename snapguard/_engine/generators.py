@@ -1,7 +1,6 @@
 """A guarded generator's call: one step, from its first item until it ends or is closed."""
 
 import contextvars
-import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,9 +17,9 @@ from snapguard._engine.session import Session
 from snapguard._model.errors import AlreadyDone, SnapguardError, UsageError
 from snapguard._os import collector, signals, threads
 from snapguard._os.clock import steady
+from snapguard._os.logs import log
 from snapguard._tools.tool import Bound, Tool
 
-log = logging.getLogger("snapguard")
 _NOTHING = Ending()
 
 

@@ -4,7 +4,11 @@ An owner has them from the start: its calls may come in a signal handler or at t
 """
 
 # ruff: noqa: F401
+import concurrent.futures
 import hashlib
 import queue
 
+from snapguard._os import logs
 from snapguard._values import fingerprints
+
+logs.logger()

@@ -1,6 +1,5 @@
 """Putting a body's end into a report for the rules, with what is stored beside it."""
 
-import logging
 from typing import Any
 
 from msgspec import Struct
@@ -15,6 +14,7 @@ from snapguard._model import records as r
 from snapguard._model.errors import Rejected
 from snapguard._model.rules import ending as rules
 from snapguard._model.rules.ending import How, Report
+from snapguard._os.logs import log
 from snapguard._tools import verdicts
 from snapguard._tools.call import Call
 from snapguard._tools.items import Items
@@ -22,7 +22,6 @@ from snapguard._tools.outcomes import Kept, keep_error, keep_if_possible, keep_r
 from snapguard._values import hints
 from snapguard._values.show import printable
 
-log = logging.getLogger("snapguard")
 RETURNED = Report("returned")
 
 

@@ -1,14 +1,12 @@
 """One step, from the decision to admit it until its outcome is recorded."""
 
 import copy
-import logging
 import os
 import threading
 import time
-from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec.structs import replace
 
@@ -40,13 +38,16 @@ from snapguard._model.rules.admitting import (
 from snapguard._model.rules.ending import How, Report
 from snapguard._model.step_state import StepState
 from snapguard._os import signals, threads
+from snapguard._os.logs import log
 from snapguard._tools import callers, verdicts
 from snapguard._tools.call import Call
 from snapguard._tools.items import Items
 from snapguard._tools.outcomes import Kept, keep_items, keep_result
 from snapguard._values.show import printable
 
-log = logging.getLogger("snapguard")
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
 Phase = Literal["new", "deciding", "admitted", "running", "lingering", "ended"]
 
 

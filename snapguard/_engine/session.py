@@ -1,6 +1,5 @@
 """Owning a run, from entry to exit."""
 
-import logging
 import os
 import threading
 from collections.abc import Callable
@@ -28,12 +27,12 @@ from snapguard._model.rules import ending
 from snapguard._model.rules.settling import never_started
 from snapguard._os import fork, processes, threads
 from snapguard._os.clock import Deadline
+from snapguard._os.logs import log
 from snapguard._tools import callers
 from snapguard._tools.call import Call
 from snapguard._tools.tool import Tool, defined_tools
 from snapguard._values.optional_fields import Shapes
 
-log = logging.getLogger("snapguard")
 _TRIES_AT_EXIT = 6
 _STEPS_BETWEEN_DISK_CHECKS = 100
 open_sessions: "set[Session]" = fork.per_process(set())

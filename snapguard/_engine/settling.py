@@ -1,6 +1,5 @@
 """Settling a dirty step, by evidence or by a person."""
 
-import logging
 from collections.abc import Collection, Mapping
 from contextvars import ContextVar
 from functools import partial
@@ -20,13 +19,13 @@ from snapguard._model.rules import timing
 from snapguard._model.step import NO_RESULT, Applied, Missing, NotApplied
 from snapguard._model.step_state import StepState
 from snapguard._os import signals
+from snapguard._os.logs import log
 from snapguard._tools import callers
 from snapguard._tools.options import Options
 from snapguard._tools.outcomes import Kept, keep_error, keep_result
 from snapguard._tools.tool import Tool, only_tool
 from snapguard._values import hints
 
-log = logging.getLogger("snapguard")
 _NOTHING_KEPT = Missing("The step was settled without a result.")
 # The steps whose recorded results were given to the `reconcile` that is running.
 reused_by_reconcile: ContextVar[list[int] | None] = ContextVar("snapguard reused", default=None)

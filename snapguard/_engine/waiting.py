@@ -1,7 +1,7 @@
 """Waiting for a step of this process to end, unless that would be for ever."""
 
 import threading
-from concurrent.futures import Future
+from typing import TYPE_CHECKING
 
 from snapguard._engine.drivers import Driver
 from snapguard._engine.executor import Executor, OpenStream, Underway
@@ -9,6 +9,9 @@ from snapguard._engine.streams import is_in_anyio_pool
 from snapguard._model.errors import UsageError
 from snapguard._model.rules import admitting
 from snapguard._tools.call import Call
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 _TURNS_TO_CLOSE = 4  # of the event loop, which closes a dropped async generator in a task
 _LOOK_AGAIN, _LONGEST_IDLE = 0.5, 10  # seconds

@@ -1,9 +1,8 @@
 """Opening the windows of `settle_after` on the store's clock, and waiting them out."""
 
-import logging
-from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import ContextVar
+from typing import TYPE_CHECKING
 
 from snapguard._engine.drivers import Driver
 from snapguard._journal import probes
@@ -16,8 +15,11 @@ from snapguard._model.rules import timing
 from snapguard._model.step import Step
 from snapguard._os import threads
 from snapguard._os.clock import steady
+from snapguard._os.logs import log
 
-log = logging.getLogger("snapguard")
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
 _WORTH_SAYING = 5  # seconds
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
 _MOST_QUESTIONS = 100  # in a window so long that its pauses must be longer

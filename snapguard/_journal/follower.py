@@ -1,6 +1,5 @@
 """Following a journal: authenticating its heads in order, and folding them onto its index."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -15,9 +14,9 @@ from snapguard._model import records as r
 from snapguard._model.errors import CorruptStore, StoreUnavailable
 from snapguard._model.fold import Fold
 from snapguard._model.tables import Contents
+from snapguard._os.logs import log
 from snapguard._stores.protocol import RunLog, Tip
 
-log = logging.getLogger("snapguard")
 _PAGE = 2000
 # In records: when a run gets an index, how far the index may lag, and how much of a long journal
 # is folded before the index is written, which bounds both memory and the work that a kill wastes.

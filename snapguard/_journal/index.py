@@ -7,7 +7,6 @@ journal is folded instead.
 """
 
 import functools
-import logging
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,10 +21,10 @@ from snapguard._model.errors import CorruptStore, StoreUnavailable
 from snapguard._model.fold import Fold
 from snapguard._model.tables import Contents
 from snapguard._os import signals
+from snapguard._os.logs import log
 from snapguard._os.recent import Recent
 from snapguard._stores.protocol import Pages, Tip
 
-log = logging.getLogger("snapguard")
 # Of the files that give the index its meaning. An index with another one is ignored and replaced.
 VERSION = "unset"
 _GENERATIONS = 4  # for which a replaced page stays, for processes that stand on an older root

@@ -1,7 +1,6 @@
 """A store together with its keys and settings: where journals come from."""
 
 import functools
-import logging
 import os
 import re
 import time
@@ -17,10 +16,10 @@ from snapguard._journal.seal import START, Sealer
 from snapguard._journal.settings import Settings, load_settings, working_directory
 from snapguard._model import records as r
 from snapguard._model.errors import RunNotFound, StoreUnavailable, UsageError
+from snapguard._os.logs import log
 from snapguard._os.mounts import network_file_system
 from snapguard._stores.protocol import Backend, Tip
 
-log = logging.getLogger("snapguard")
 DEFAULT_FOLDER = ".snapguard"
 LONGEST_RUN_ID = 200
 _MEANT_FOR_A_SERVER = r"^postgres(ql)?:/|\0|(^|\s)(host|hostaddr|dbname|user|password|service)\s*="

@@ -1,7 +1,6 @@
 """Master keys: where they come from, and wrapping a run's data key."""
 
 import base64
-import logging
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -14,10 +13,10 @@ from snapguard._journal import formats
 from snapguard._journal.seal import Unsealable, decrypt, encrypt, subkey
 from snapguard._model.errors import CorruptStore, KeyUnavailable
 from snapguard._os import files, locks
+from snapguard._os.logs import log
 from snapguard._os.reading import decode_text
 from snapguard._stores.protocol import Header, id_bytes
 
-log = logging.getLogger("snapguard")
 _HOW_TO_SUPPLY = "Put the key in SNAPGUARD_KEY, or name its file in SNAPGUARD_KEY_FILE."
 _LARGEST_KEY_FILE = 1 << 20
 

@@ -1,7 +1,6 @@
 """Memory to snapshots and back."""
 
 import functools
-import logging
 import threading
 import typing
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from snapguard._journal.settings import Settings
 from snapguard._model.errors import LimitExceeded, SchemaMismatch, UsageError
 from snapguard._model.memory import Memory
 from snapguard._model.records import Snapshot
+from snapguard._os.logs import log
 from snapguard._values import classes, tree
 from snapguard._values.decode import Foreign, Unrestorable, as_plain, load
 from snapguard._values.encode import TooBig, Unstorable, dump
@@ -22,7 +22,6 @@ from snapguard._values.fits import fits
 from snapguard._values.redact import redact_text
 from snapguard._values.show import shown
 
-log = logging.getLogger("snapguard")
 M = TypeVar("M", bound=Memory)
 _OWN_BLOB_FROM = 256
 _SHRINK = "Keep bulk data in a file and its FileRef in memory."

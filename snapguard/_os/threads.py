@@ -4,16 +4,18 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import Executor, Future, InvalidStateError
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor, Future
 
 T = TypeVar("T")
 _THREADS = 64
 
 
 @functools.cache
-def _pool() -> Executor:
+def _pool() -> "Executor":
     from concurrent.futures import ThreadPoolExecutor
 
     return ThreadPoolExecutor(_THREADS, "snapguard-io")
@@ -39,15 +41,25 @@ def in_thread(work: Callable[[], T], name: str, *, daemon: bool = False) -> "Fut
     return future
 
 
+@functools.cache
+def _future_class() -> "type[Future[Any]]":
+    """Kept, since a finalizer may want a promise when nothing can be imported any more."""
+    from concurrent.futures import Future
+
+    return Future
+
+
 def promise() -> "Future[T]":
     """A future that a cancelled waiter cannot cancel."""
-    future: Future[T] = Future()
+    future: Future[T] = _future_class()()
     future.set_running_or_notify_cancel()
     return future
 
 
 def first_of(futures: "Iterable[Future[Any]]") -> "Future[None]":
     """Done as soon as any of them is."""
+    from concurrent.futures import InvalidStateError
+
     first: Future[None] = promise()
 
     def end(_: object) -> None:

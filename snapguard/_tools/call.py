@@ -1,7 +1,6 @@
 """One call of a tool, worked out before anything runs: its identity and what is stored of it."""
 
 import functools
-import logging
 import os
 from collections.abc import Iterable
 from typing import Any
@@ -13,6 +12,7 @@ from snapguard._model.entries import LONGEST_SEQUENCE, LONGEST_TARGET
 from snapguard._model.errors import UsageError
 from snapguard._model.records import Intent
 from snapguard._model.rules.admitting import Request
+from snapguard._os.logs import log
 from snapguard._tools import frameworks, traits
 from snapguard._tools.arguments import TOO_DEEP, Argument, Echoes
 from snapguard._tools.tool import Bound, Tool
@@ -27,7 +27,6 @@ from snapguard._values.secrets import Reach, Secrets
 from snapguard._values.show import printable, storable
 from snapguard._values.tree import TUPLE, Tree, pack, tag_of
 
-log = logging.getLogger("snapguard")
 SHORT_DIGEST = 8
 _CREDENTIAL, _DEFAULT = b"c", b"d"
 _LOOSE = {" match": b"loose"}

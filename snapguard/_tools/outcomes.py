@@ -1,6 +1,5 @@
 """What is stored of a result, an error or a checkpoint. Keeping an outcome never raises."""
 
-import logging
 import math
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ from snapguard._journal.journal import Journal
 from snapguard._model import records as r
 from snapguard._model.errors import DirtyStep, LimitExceeded, Rejected, UsageError
 from snapguard._model.step import NO_RESULT
+from snapguard._os.logs import log
 from snapguard._tools.arguments import place
 from snapguard._tools.items import Items
 from snapguard._values import classes, hints, tree
@@ -17,7 +17,6 @@ from snapguard._values.redact import as_secrets, redact_tree
 from snapguard._values.secrets import Reach
 from snapguard._values.show import clip, printable, storable
 
-log = logging.getLogger("snapguard")
 _LONGEST_ERROR = 4000
 _LONGEST_SUMMARY = 200
 _LARGEST_PROGRESS = 64 * 1024

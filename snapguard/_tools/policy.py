@@ -1,7 +1,6 @@
 """The guard's options for tools that are not decorated, from the settings file."""
 
 import fnmatch
-import logging
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -9,12 +8,12 @@ from msgspec.structs import replace
 
 from snapguard._journal.settings import Settings, working_directory
 from snapguard._model.errors import UsageError
+from snapguard._os.logs import log
 from snapguard._tools.arguments import Argument
 from snapguard._tools.options import Options, parse_options
 from snapguard._values.nearest import nearest
 from snapguard._values.show import one_line
 
-log = logging.getLogger("snapguard")
 _GUARD_KEYS = (
     *("key", "ignore", "repeat", "idempotent", "compensation", "timeout", "budget"),
     *("target", "position", "writes", "redact", "store_result"),

@@ -1,6 +1,5 @@
 """Ownership: a lease on the database's clock, and the thread that renews a process's leases."""
 
-import logging
 import os
 import threading
 from contextlib import suppress
@@ -12,11 +11,11 @@ from snapguard._model.errors import SnapguardError
 from snapguard._model.owner import Owner
 from snapguard._os import processes
 from snapguard._os.clock import steady
+from snapguard._os.logs import log
 from snapguard._stores.postgres.address import Address
 from snapguard._stores.postgres.pool import Pool
 from snapguard._stores.postgres.server import Server
 
-log = logging.getLogger("snapguard")
 _BEATS_A_LEASE = 3
 _LAST_TRY = 0.25
 

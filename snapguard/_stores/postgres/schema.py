@@ -1,13 +1,12 @@
 """The tables, and making them."""
 
 import hashlib
-import logging
 
 from snapguard._model.errors import CorruptStore, NewerFormat, StoreUnavailable
+from snapguard._os.logs import log
 from snapguard._stores.postgres.server import Server
 from snapguard._stores.protocol import id_bytes
 
-log = logging.getLogger("snapguard")
 VERSION = 1
 
 # Release 1.0 ignores this table, so it does not raise the version. Each role gets the rights on it

@@ -5,7 +5,6 @@ it is, so that methods and extensions unknown to snapguard work too.
 """
 
 import asyncio
-import logging
 from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import suppress
 from typing import Any
@@ -14,6 +13,7 @@ import anyio
 from mcp import types
 from mcp.shared.message import SessionMessage
 
+from snapguard._os.logs import log
 from snapguard._tools.outcomes import keep_error
 from snapguard._tools.policy import Policy
 from snapguard.integrations._mcp.calls import GuardedCall
@@ -21,7 +21,6 @@ from snapguard.integrations._mcp.link import Json, Reply, Send, ServerLink, enve
 from snapguard.integrations._mcp.results import make_room_for_notes
 from snapguard.integrations._mcp.tools import RunTools
 
-log = logging.getLogger("snapguard")
 Incoming = AsyncIterable[SessionMessage | Exception]
 _OPEN_ENDED = "subscriptions/listen"
 

@@ -1,6 +1,5 @@
 """Owning the run that a conversation names, for all its calls in this process at once."""
 
-import logging
 import os
 import threading
 import weakref
@@ -14,8 +13,8 @@ from snapguard._journal.journal_store import JournalStore
 from snapguard._model import records as r
 from snapguard._model.errors import SnapguardError
 from snapguard._os import threads
+from snapguard._os.logs import log
 
-log = logging.getLogger("snapguard")
 _POLL = 0.02
 
 
