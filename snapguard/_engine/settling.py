@@ -3,8 +3,9 @@
 from collections.abc import Collection, Mapping
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from snapguard._engine import windows
@@ -77,7 +78,7 @@ async def with_hint(
     return kept if hint is None else Kept(replace(kept.outcome, hint=hint), kept.blobs)
 
 
-class Answer(NamedTuple):
+class Answer(Struct, frozen=True):
     """What came of asking about a dirty step."""
 
     is_applied: bool = False  # and so it is done now

@@ -9,7 +9,7 @@ journal is folded instead.
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -40,7 +40,7 @@ class Root(msgspec.Struct, array_like=True):
     state: bytes = b""
 
 
-class Update(NamedTuple):
+class Update(msgspec.Struct, frozen=True):
     """What to write to make the next index."""
 
     root: Root

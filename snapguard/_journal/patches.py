@@ -7,7 +7,6 @@ change is stored once for each digit, and loading any version takes at most seve
 
 import threading
 from collections.abc import Callable
-from typing import NamedTuple
 
 import zstandard
 from msgspec import Struct
@@ -34,7 +33,7 @@ class Patch(Struct, array_like=True):
 Loader = Callable[[bytes], bytes | Patch]
 
 
-class _Version(NamedTuple):
+class _Version(Struct, frozen=True):
     number: int
     base: bytes | None
     content: bytes

@@ -36,7 +36,7 @@ class Capture(NamedTuple):
     blobs: dict[bytes, bytes]
 
 
-class Stored(NamedTuple):
+class Stored(msgspec.Struct, frozen=True):
     """A snapshot with each field's stored value."""
 
     schema_version: int

@@ -2,14 +2,15 @@
 
 import os
 from pathlib import Path
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from snapguard._model.owner import Owner
 
 _live_tokens: set[str] = set()
 
 
-class ProcessStatus(NamedTuple):
+class ProcessStatus(Struct, frozen=True):
     parent: int
     start_tick: int  # since the machine booted
     has_ended: bool

@@ -15,7 +15,9 @@ import traceback
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from itertools import compress
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from snapguard._os.clock import steady
 
@@ -90,7 +92,7 @@ def came_from_a_handler(error: BaseException) -> bool:
     return False
 
 
-class _HandOver(NamedTuple):
+class _HandOver(Struct, frozen=True):
     start: Callable[[], Awaitable[Any]]
 
 

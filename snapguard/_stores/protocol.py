@@ -9,6 +9,8 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
+from msgspec import Struct
+
 from snapguard._model.errors import RunPruned
 from snapguard._model.owner import Owner
 from snapguard._values.scalars import odd_bytes, odd_text
@@ -48,7 +50,7 @@ class Summary(NamedTuple):
     entered: bool = False
 
 
-class Listing(NamedTuple):
+class Listing(Struct, frozen=True):
     run_id: str
     updated_at: float  # the `at` of the last append
     summary: Summary

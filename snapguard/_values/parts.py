@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Protocol
 
+from msgspec import Struct
+
 
 class Parts(NamedTuple):
     """One value, taken apart."""
@@ -14,14 +16,14 @@ class Parts(NamedTuple):
     is_alike: bool = False  # whether it counts as its content, as an argument
 
 
-class Buffer(NamedTuple):
+class Buffer(Struct, frozen=True):
     """Packed numbers. Redaction would find credentials in them by chance, so it leaves them."""
 
     size: int
     chunks: Iterable[bytes]  # read only if the size is within the limit
 
 
-class Document(NamedTuple):
+class Document(Struct, frozen=True):
     """A body or a command's output. If it is JSON, it is still JSON once it is redacted."""
 
     text: bytes | str

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from snapguard._model.errors import UsageError
 from snapguard._values.parts import Inexact
 
 
-class Registered(NamedTuple):
+class Registered(Struct, frozen=True):
     cls: type
     module: str | None  # None if it was given a name
     name: str
