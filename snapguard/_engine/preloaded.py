@@ -7,6 +7,7 @@ An owner has them from the start: its calls may come in a signal handler or at t
 import concurrent.futures
 import hashlib
 import queue
+import shlex
 
 from snapguard._os import logs
 from snapguard._values import fingerprints

@@ -1,6 +1,5 @@
 """The classes whose instances can be stored, and finding one again without an import."""
 
-import dataclasses
 import enum
 import inspect
 import re
@@ -68,7 +67,9 @@ def field_names(cls: Any) -> tuple[str, ...] | None:
         return tuple(cls.model_fields)
     if cls.__new__ is not object.__new__ and _has_native_base(cls):
         return None
-    if dataclasses.is_dataclass(cls):
+    if hasattr(cls, "__dataclass_fields__"):
+        import dataclasses  # as the class's own module has
+
         return tuple(field.name for field in dataclasses.fields(cls))
     if hasattr(cls, "__attrs_attrs__"):
         return tuple(field.name for field in cls.__attrs_attrs__)

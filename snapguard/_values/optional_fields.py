@@ -4,7 +4,6 @@ A deploy adds an optional field, or a model fills in an id by itself, and the ca
 same call. So a call is also spelled without such fields.
 """
 
-import dataclasses
 import functools
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -103,7 +102,9 @@ def _declared(cls: Any) -> Iterable[tuple[str, Any, Any]]:
         return ((k, v, None) for k, v in zip(names, defaults, strict=False))
     if classes.is_pydantic(cls):
         return ((k, v, None) for k, v in cls.model_fields.items())
-    if dataclasses.is_dataclass(cls):
+    if hasattr(cls, "__dataclass_fields__"):
+        import dataclasses  # as the class's own module has
+
         return ((f.name, f.default, f.default_factory) for f in dataclasses.fields(cls))
     return ((field.name, field.default, None) for field in cls.__attrs_attrs__)
 

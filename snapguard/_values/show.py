@@ -3,7 +3,6 @@
 import json
 import math
 import re
-import shlex
 from typing import Any
 
 from snapguard._values import scalars, summaries
@@ -32,6 +31,8 @@ def clip(text: str, most: int) -> str:
 
 def shell_word(text: str) -> str:
     """Text as one argument of a command for someone to type."""
+    import shlex
+
     if printable(text) == text:
         return shlex.quote(text)
     escaped = "".join(

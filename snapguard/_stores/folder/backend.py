@@ -18,7 +18,7 @@ from snapguard._stores.folder.log import SqliteLog, build
 from snapguard._stores.folder.run_folder import MARK
 from snapguard._stores.protocol import Header, Listing, Row, id_bytes, id_text, pruned
 
-_RUN_FOLDER = re.compile(r"[a-z0-9_-]*-[0-9a-f]{24}")
+_RUN_FOLDER = r"[a-z0-9_-]*-[0-9a-f]{24}"
 _LISTING_WAIT = 0.1
 _SHARED_PARENT = stat.S_ISGID | stat.S_IWGRP
 
@@ -153,7 +153,8 @@ class FolderBackend:
         shutil.rmtree(trash, ignore_errors=True)
 
     def _names(self, part: Path) -> set[str]:
-        return set(filter(_RUN_FOLDER.fullmatch, os.listdir(part))) if part.is_dir() else set()
+        is_a_run = re.compile(_RUN_FOLDER).fullmatch
+        return set(filter(is_a_run, os.listdir(part))) if part.is_dir() else set()
 
     def listing(self) -> list[Listing]:
         with self._reachable():
