@@ -20,7 +20,7 @@ from snapguard._model.rules.admitting import Refuse, Request, Start, is_lasting
 from snapguard._model.state import RunState
 from snapguard._model.step import Missing
 from snapguard._model.step_state import StepState
-from snapguard._os.logs import INFO, WARNING, log
+from snapguard._os.logs import INFO, WARNING, log, logger
 from snapguard._tools import callers, doubts, fence
 from snapguard._tools.call import Call
 from snapguard._values.optional_fields import Shapes, shapes_in
@@ -167,7 +167,7 @@ def note_reuse(call: Call, executor: Executor, step: int, note: str | None) -> N
         looks.append(step)
     if note is None:
         executor.note_reuse(step)
-        if not log.isEnabledFor(logging.INFO):
+        if not logger().isEnabledFor(INFO):
             return
     # A call with a target ignores scopes.
     how = "" if call.request.target else " A program can repeat it on purpose in run.scope(label)."
