@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any, TypeVar
 
 import click
@@ -10,6 +11,7 @@ import click
 from snapguard._values.show import printable
 
 F = TypeVar("F", bound=Callable[..., Any])
+_LINES_AT_ONCE = 200
 _STYLES: list[tuple[dict[str, Any], tuple[str, ...]]] = [
     ({"bold": True}, ("title",)),
     ({"dim": True}, ("label", "started", "left", "pinned", "ledger", "held")),
@@ -31,8 +33,9 @@ def paint(text: str, meaning: str) -> str:
 
 def write(lines: Iterable[str], *, err: bool = False) -> None:
     """Print lines that are safe already, and may be painted."""
-    for line in lines:
-        click.echo(line, err=err)
+    rest = iter(lines)
+    while batch := list(islice(rest, _LINES_AT_ONCE)):
+        click.echo("\n".join(batch), err=err)
 
 
 def table(

@@ -1,5 +1,6 @@
 """`snapguard show`."""
 
+import functools
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -58,7 +59,7 @@ def _show_run(journal: Journal, offset: int, limit: int | None, as_json: bool) -
     if as_json:
         print_json(msgspec.structs.asdict(page) | {"pins": pins, "allow_paths": paths})
         return
-    write(timeline_lines(page, paint))
+    write(timeline_lines(page, functools.lru_cache(paint)))
     after = []
     if len(page.entries) < page.total:
         after.append(f"For the whole timeline: {journal.command('show', flags='--all')}")

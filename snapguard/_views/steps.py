@@ -12,9 +12,11 @@ from snapguard._model.records import Cause, Checkpointed
 from snapguard._model.state import RunState
 from snapguard._model.step import Status
 from snapguard._model.step_state import StepState
+from snapguard._stores.protocol import Row
 from snapguard._values.redact import redact_text
 from snapguard._values.show import clip, one_line
 from snapguard._views import units
+from snapguard._views.details import FetchedStep
 from snapguard._views.present import Present, Window, is_abandoned
 
 _PREVIEW, _SHORTEST_VALUE = 120, 24
@@ -89,10 +91,14 @@ class StepDetail(Struct, frozen=True, kw_only=True):
 
 
 def step_row(
-    journal: Journal, state: RunState, standing: StepState, present: Present | None = None
+    journal: Journal,
+    state: RunState,
+    standing: StepState,
+    present: Present | None = None,
+    fetched: dict[int, Row] | None = None,
 ) -> StepRow:
     """Call it while the state holds still. Rows that are shown together share a `present`."""
-    step, present = StoredStep(journal, standing), present or Present(journal)
+    step, present = FetchedStep(journal, standing, fetched or {}), present or Present(journal)
     elapsed, window = present.elapsed(standing), present.window(standing)
     progress, returned = unfinished_progress(step), judged_result(journal, step)
     verdicts = ("--applied", "--not-applied") if step.status == "dirty" else ()

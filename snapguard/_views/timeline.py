@@ -1,7 +1,8 @@
 """A run's steps and the events between them, in the order that they were recorded."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
+from itertools import islice
 
 from msgspec import Struct
 
@@ -9,9 +10,10 @@ from snapguard._journal.journal import Journal
 from snapguard._journal.stored import moment, step_state
 from snapguard._model import records as r
 from snapguard._model.state import Event, RunState
+from snapguard._model.step_state import StepState
 from snapguard._values.redact import redact_text
 from snapguard._values.show import clip, printable, quoted
-from snapguard._views import units
+from snapguard._views import details, units
 from snapguard._views.overview import RunOverview, overview_of
 from snapguard._views.present import Present
 from snapguard._views.steps import StepRow, step_row
@@ -20,6 +22,7 @@ Paint = Callable[[str, str], str]  # text and the status or kind that it stands 
 MOST_DIRTY = 100
 _DEEPEST_INDENT = 8
 _WIDEST_TOOL = 32
+_FETCHED_TOGETHER = 256
 
 
 class EventRow(Struct, frozen=True, kw_only=True):
@@ -56,21 +59,29 @@ def timeline(
         if step is not None:
             index = state.place_in_timeline(step_state(state, step, journal.run_id))
             start = index - index % limit if limit else 0
-        present = Present(journal)
+        present, page = Present(journal), found[start : None if limit is None else start + limit]
         return Timeline(
             run=overview_of(journal, state),
             total=len(found),
             offset=start,
-            entries=[
-                _event_row(one, one.seq == state.first_entry)
-                if isinstance(one, Event)
-                else step_row(journal, state, one, present)
-                for one in found[start : None if limit is None else start + limit]
-            ],
+            entries=list(_rows(journal, state, page, present)),
             dirty=[step_row(journal, state, one, present) for one in state.dirty(MOST_DIRTY)],
         )
 
     return journal.read(look)
+
+
+def _rows(
+    journal: Journal, state: RunState, page: Iterable[StepState | Event], present: Present
+) -> Iterator[StepRow | EventRow]:
+    rest = iter(page)
+    while batch := list(islice(rest, _FETCHED_TOGETHER)):
+        fetched = details.fetch(journal, (one for one in batch if not isinstance(one, Event)))
+        for one in batch:
+            if isinstance(one, Event):
+                yield _event_row(one, one.seq == state.first_entry)
+            else:
+                yield step_row(journal, state, one, present, fetched)
 
 
 def _event_row(event: Event, is_first_entry: bool) -> EventRow:

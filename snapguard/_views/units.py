@@ -5,7 +5,7 @@ from datetime import datetime
 
 def clock(moment: datetime) -> str:
     """In UTC, like every time that is shown."""
-    return moment.strftime("%Y-%m-%d %H:%M:%S")
+    return moment.isoformat(" ", "seconds")[:19]
 
 
 def duration(seconds: float | None) -> str:
