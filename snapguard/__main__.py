@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# These run none of the user's code in this process, and close what they open.
+# These run none of the user's code in this process, so no finalizer of theirs is lost.
 _SELF_CONTAINED = ("hook", "exec", "brief", "show")
 
 
@@ -24,7 +24,14 @@ def main() -> None:
         _cli.main()
     finally:
         if name in _SELF_CONTAINED:
-            gc.freeze()  # so that the interpreter does not take it all apart on its way out
+            _spare_the_teardown()
+
+
+def _spare_the_teardown() -> None:
+    """Collecting every object at exit would take a fifth of a short command's time."""
+    if postgres := sys.modules.get("snapguard._stores.postgres"):
+        postgres.disconnect()  # or the server counts the session as abandoned
+    gc.freeze()
 
 
 def _hook(store: str | None) -> None:

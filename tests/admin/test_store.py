@@ -15,5 +15,6 @@ def test_the_views_are_methods_too(any_store):
 
 
 def test_import_loads_none_of_the_operations():
-    loaded = python("-c", "import snapguard, sys; print(*sys.modules)").stdout.split()
+    code = "import sys; from snapguard import *; print(*sys.modules)"
+    loaded = python("-c", code).stdout.split()
     assert [name for name in loaded if "snapguard._admin." in name] == ["snapguard._admin.store"]

@@ -163,7 +163,7 @@ def test_mypy_sees_the_tools_own_signature():
 
 
 def test_importing_loads_nothing_optional():
-    code = "import sys, snapguard; print(*{name.split('.')[0] for name in sys.modules})"
+    code = "import sys; from snapguard import *; print(*{n.split('.')[0] for n in sys.modules})"
     loaded = set(python("-c", code).stdout.split())
     assert "snapguard" in loaded
     assert not loaded & {"click", "rich", "psycopg", "starlette", "pytest", "opentelemetry", "mcp"}

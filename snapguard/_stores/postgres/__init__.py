@@ -20,3 +20,10 @@ def shared_backend(url: str, timeout: float, lease: float) -> Backend:
     pool, heartbeat = _shared[url]
     server = Server(pool, min(timeout, _LONGEST_SECONDS))
     return PostgresBackend(server, heartbeat, min(lease, _LONGEST_SECONDS))
+
+
+def disconnect() -> None:
+    """For a process that is about to end without finalizing its objects."""
+    for pool, heartbeat in _shared.values():
+        pool.close()
+        heartbeat.disconnect()

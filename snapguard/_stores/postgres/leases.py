@@ -157,6 +157,9 @@ class Heartbeat:
             self._leases.discard(lease)
             return held
 
+    def disconnect(self) -> None:
+        self._pool.close()
+
     def _next_round(self) -> tuple[list[PostgresLease], float]:
         """Wait for the next beat. With no leases left, the thread must end."""
         with self._changed:
