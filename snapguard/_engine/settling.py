@@ -1,11 +1,11 @@
 """Settling a dirty step, by evidence or by a person."""
 
-import logging
 from collections.abc import Collection, Mapping
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from snapguard._engine import windows
@@ -20,13 +20,13 @@ from snapguard._model.rules import timing
 from snapguard._model.step import NO_RESULT, Applied, Missing, NotApplied
 from snapguard._model.step_state import StepState
 from snapguard._os import signals
+from snapguard._os.logs import log
 from snapguard._tools import callers
 from snapguard._tools.options import Options
 from snapguard._tools.outcomes import Kept, keep_error, keep_result
 from snapguard._tools.tool import Tool, only_tool
 from snapguard._values import hints
 
-log = logging.getLogger("snapguard")
 _NOTHING_KEPT = Missing("The step was settled without a result.")
 # The steps whose recorded results were given to the `reconcile` that is running.
 reused_by_reconcile: ContextVar[list[int] | None] = ContextVar("snapguard reused", default=None)
@@ -78,7 +78,7 @@ async def with_hint(
     return kept if hint is None else Kept(replace(kept.outcome, hint=hint), kept.blobs)
 
 
-class Answer(NamedTuple):
+class Answer(Struct, frozen=True):
     """What came of asking about a dirty step."""
 
     is_applied: bool = False  # and so it is done now

@@ -6,11 +6,10 @@ every page below it. A page that is missing or is not that one is never taken fo
 journal is folded instead.
 """
 
-import logging
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -21,10 +20,10 @@ from snapguard._model.errors import CorruptStore, StoreUnavailable
 from snapguard._model.fold import Fold
 from snapguard._model.tables import Contents
 from snapguard._os import signals
+from snapguard._os.logs import log
 from snapguard._os.recent import Recent
 from snapguard._stores.protocol import Pages, Tip
 
-log = logging.getLogger("snapguard")
 # Of the files that give the index its meaning. An index with another one is ignored and replaced.
 VERSION = "unset"
 _GENERATIONS = 4  # for which a replaced page stays, for processes that stand on an older root
@@ -41,7 +40,7 @@ class Root(msgspec.Struct, array_like=True):
     state: bytes = b""
 
 
-class Update(NamedTuple):
+class Update(msgspec.Struct, frozen=True):
     """What to write to make the next index."""
 
     root: Root

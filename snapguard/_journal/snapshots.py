@@ -1,7 +1,6 @@
 """Memory to snapshots and back."""
 
 import functools
-import logging
 import threading
 import typing
 from collections.abc import Callable
@@ -15,15 +14,14 @@ from snapguard._journal.settings import Settings
 from snapguard._model.errors import LimitExceeded, SchemaMismatch, UsageError
 from snapguard._model.memory import Memory
 from snapguard._model.records import Snapshot
+from snapguard._os.logs import log
 from snapguard._values import classes, tree
 from snapguard._values.decode import Foreign, Unrestorable, as_plain, load
 from snapguard._values.encode import TooBig, Unstorable, dump
-from snapguard._values.fingerprints import Fingerprinter
 from snapguard._values.fits import fits
 from snapguard._values.redact import redact_text
 from snapguard._values.show import shown
 
-log = logging.getLogger("snapguard")
 M = TypeVar("M", bound=Memory)
 _OWN_BLOB_FROM = 256
 _SHRINK = "Keep bulk data in a file and its FileRef in memory."
@@ -38,7 +36,7 @@ class Capture(NamedTuple):
     blobs: dict[bytes, bytes]
 
 
-class Stored(NamedTuple):
+class Stored(msgspec.Struct, frozen=True):
     """A snapshot with each field's stored value."""
 
     schema_version: int
@@ -61,6 +59,8 @@ class Snapshotter:
         *,
         quiet: bool = False,
     ) -> None:
+        from snapguard._values.fingerprints import Fingerprinter
+
         self._settings = settings
         self._digest = digest
         self._fingerprinter = Fingerprinter(settings.memory_limit)

@@ -1,6 +1,5 @@
 """Ownership: a lease on the database's clock, and the thread that renews a process's leases."""
 
-import logging
 import math
 import os
 import threading
@@ -13,11 +12,11 @@ from snapguard._model.errors import SnapguardError
 from snapguard._model.owner import Owner
 from snapguard._os import processes
 from snapguard._os.clock import since_boot, steady
+from snapguard._os.logs import log
 from snapguard._stores.postgres.address import Address
 from snapguard._stores.postgres.pool import Pool
 from snapguard._stores.postgres.server import Server
 
-log = logging.getLogger("snapguard")
 _BEATS_A_LEASE = 3
 _LAST_TRY = 0.25
 
@@ -157,6 +156,9 @@ class Heartbeat:
             held = lease in self._leases
             self._leases.discard(lease)
             return held
+
+    def disconnect(self) -> None:
+        self._pool.close()
 
     def _next_round(self) -> tuple[list[PostgresLease], float]:
         """Wait for the next beat. With no leases left, the thread must end."""
