@@ -1,13 +1,12 @@
 """How long `snapguard runs` takes to print its first page in a large store.
 
-    python benchmarks/listing.py [--runs 10000] [--store FOLDER|URL]
+    python benchmarks/listing.py
 
-The target is one second at 10,000 runs, for the whole process. The runs of the first page have 100
-steps each. The rest are empty, as a listing never opens them. A store that is named is filled only
-once, so that it can be timed again.
+It prints Markdown, and exits 1 on a missed target. The runs of the first page have 100 steps each.
+The rest are empty, as a listing never opens them. The stores take turns, so that a busy moment
+slows all alike. It needs Postgres's binaries.
 """
 
-import argparse
 import os
 import statistics
 import subprocess
@@ -15,11 +14,19 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from report import table
 
 import snapguard
 
-KEY = "bGlzdGluZy1iZW5jaG1hcmsta2V5LTAwMDAwMDAwMDA="
-PAGE, STEPS, REPEATS, TARGET = 50, 100, 7, 1.0
+sys.path.append(str(Path(__file__).resolve().parent.parent))
+from tests import cluster
+from tests.support import KEY
+
+PAGE, STEPS, ROUNDS, FEW = 50, 100, 9, 100
+SIZES = {"Folder": (FEW, 10_000), "Postgres": (FEW, 10_000, 100_000)}
+MOST_SECONDS_IN_A_FOLDER, MOST_GROWTH_ON_POSTGRES = 1, 2
 
 
 @snapguard.guard
@@ -27,52 +34,63 @@ def send(lead):
     return {"id": lead}
 
 
-def fill(store, runs):
-    names = [f"listing-{n:06}" for n in range(runs)]
-    present = {listed.run_id for listed in store._journals.backend.listing()}
-    if present - set(names):
-        sys.exit(f"{store.location} has other runs. Name an empty store.")
+def fill(location, runs):
+    store, names = snapguard.connect(location), [f"listing-{n:06}" for n in range(runs)]
     with ThreadPoolExecutor(4) as pool:
-        list(
-            pool.map(
-                store._journals.create, [name for name in names[:-PAGE] if name not in present]
-            )
-        )
+        list(pool.map(store._journals.create, names[:-PAGE]))
     for name in names[-PAGE:]:
-        if name not in present:
-            with snapguard.run(name, store=store):
-                for lead in range(STEPS):
-                    send(lead)
+        with snapguard.run(name, store=store):
+            for lead in range(STEPS):
+                send(lead)
+    if location.startswith("postgres"):
+        cluster.sql(location, "VACUUM ANALYZE")  # or the server does so while it is being timed
+    return location
 
 
-def timed(location, runs, *flags):
+def timed(location, *flags):
     command = [sys.executable, "-m", "snapguard", "runs", "--store", location, *flags]
-    times = []
-    for _ in range(REPEATS):
-        started = time.perf_counter()
-        printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-        times.append(time.perf_counter() - started)
-        if printed.count(f"{STEPS} steps") != min(PAGE, runs):
-            sys.exit(f"That is not the first page:\n{printed}")
-    median = statistics.median(times)
-    print(
-        f"{' '.join(['snapguard runs', *flags]):28} {runs:,} runs: median {median:.2f} s, "
-        f"{min(times):.2f} to {max(times):.2f} s over {REPEATS} tries (target {TARGET:.0f} s)"
-    )
-    return median
+    started = time.perf_counter()
+    printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    if printed.count(f"{STEPS} steps") != PAGE:
+        sys.exit(f"That is not the first page:\n{printed}")
+    return time.perf_counter() - started
+
+
+def rows(stores):
+    samples = {case: [] for case in stores}
+    for _ in range(ROUNDS):
+        for case, location in stores.items():
+            samples[case].append((timed(location), timed(location, "--attention")))
+    medians = {
+        case: list(map(statistics.median, zip(*pairs, strict=True)))
+        for case, pairs in samples.items()
+    }
+    for (kind, runs), seconds in medians.items():
+        growth = max(many / few for many, few in zip(seconds, medians[kind, FEW], strict=True))
+        if kind == "Folder":
+            target = f"under {MOST_SECONDS_IN_A_FOLDER} s"
+            is_met = max(seconds) < MOST_SECONDS_IN_A_FOLDER
+        else:
+            target = f"at most {MOST_GROWTH_ON_POSTGRES}×"
+            is_met = growth <= MOST_GROWTH_ON_POSTGRES
+        figures = (*(f"{one:.2f} s" for one in seconds), f"{growth:.2f}")
+        yield (kind, f"{runs:,}", *figures, target, "yes" if is_met else "**no**")
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--runs", type=int, default=10_000)
-    parser.add_argument("--store", help="default: a temporary folder")
-    options = parser.parse_args()
     os.environ["SNAPGUARD_KEY"] = KEY
-    with tempfile.TemporaryDirectory() as folder:
-        location = options.store or folder
-        fill(snapguard.connect(location), options.runs)
-        medians = [timed(location, options.runs, *flags) for flags in ([], ["--attention"])]
-    sys.exit(max(medians) > TARGET)
+    with tempfile.TemporaryDirectory() as folder, cluster.Cluster() as server:
+        stores = {
+            (kind, runs): fill(
+                f"{folder}/{runs}" if kind == "Folder" else server.new_database(), runs
+            )
+            for kind, sizes in SIZES.items()
+            for runs in sizes
+        }
+        os.sync()
+        header = ["Store", "Runs", "`runs`", "`runs --attention`", f"× at {FEW}", "Target", "Met"]
+        print(content := table(header, rows(stores)))
+    sys.exit("**no**" in content)
 
 
 if __name__ == "__main__":

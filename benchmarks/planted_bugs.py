@@ -223,7 +223,8 @@ _SAME = _INDEX + "the_index_gives_what_the_journal_does[folder]"
 _WRONG = _HARM + "check_finds_an_index_that_is_authentic_and_wrong[folder]"
 _RIVALS = _SHARED + "of_two_who_write_the_next_index_the_later_gives_way"
 _PILE = _INDEX + "replaced_pages_do_not_pile_up"
-# For the index: by file, a text, what takes its place, and the tests.
+_LASTING = "tests/engine/test_lasting_reuse.py::test_"
+# For the index and for reuse: by file, a text, what takes its place, and the tests.
 _INDEX_EDITS = {
     "_journal/index.py": {
         "lost-page-proves-absence": (
@@ -270,6 +271,20 @@ _INDEX_EDITS = {
             "except (StoreUnavailable, CorruptStore) as",
             "except CorruptStore as",
             _HARM + "a_failed_write_of_the_index_fails_no_call[folder-before]",
+        ),
+    },
+    "_journal/journal.py": {
+        "reuse-trusts-any-lease": (
+            " and self.log.lease.is_certain()",
+            "",
+            _LASTING + "a_replaced_owner_reuses_nothing_that_was_rolled_back[runs out]",
+        ),
+    },
+    "_model/rules/admitting.py": {
+        "verdict-is-reused-unasked": (
+            "return step.settled_by is None",
+            "return True",
+            _LASTING + "only_a_body_that_returned_is_reused_without_asking[folder]",
         ),
     },
     "_journal/trie.py": {

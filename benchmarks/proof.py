@@ -17,6 +17,7 @@ import pytest
 PROOF = Path(__file__).resolve().parent.parent / "tests" / "proof"
 PARTS = {
     "machine": ["test_state_machine.py"],
+    "index": ["test_index_kills.py"],
     "outcomes": ["test_outcome_machine.py"],
     "load": ["test_load.py"],
     "interrupts": ["test_interrupts.py"],

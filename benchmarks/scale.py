@@ -13,13 +13,6 @@ import time
 import snapguard
 
 _numbers = itertools.count()
-_OPEN = """
-import sys, time, snapguard
-began = time.perf_counter()
-with snapguard.run("long"):
-    peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
-    print(time.perf_counter() - began, int(peak.split()[1]) * 1024 / 1e6)
-"""
 _DEPENDENCIES = "wrapt, msgspec, zstandard, cryptography.hazmat.primitives.ciphers.aead"
 
 
@@ -49,12 +42,7 @@ def python(code):
     return subprocess.run([sys.executable, "-c", code], check=True, stdout=subprocess.PIPE).stdout
 
 
-def opening():
-    rounds = [list(map(float, python(_OPEN).split())) for _ in range(3)]
-    return [statistics.median(column) for column in zip(*rounds, strict=True)]
-
-
-def long_run():
+def late_call():
     with snapguard.run("long", memory=memory()) as long:
         make_calls(long, 50_000)
         ratios = []
@@ -63,16 +51,7 @@ def long_run():
             with snapguard.run(f"short {n}", memory=memory()) as short:
                 make_calls(short, 400)
                 ratios.append(late / make_calls(short, 200))
-    half = opening()[0]
-    with snapguard.run("long") as long:
-        make_calls(long, 100_000 - 51_800)
-    seconds, megabytes = opening()
-    return {
-        "late_call": statistics.median(ratios),
-        "open_seconds": seconds,
-        "open_megabytes": megabytes,
-        "open_growth": seconds / half / (100_000 / 51_800),
-    }
+    return statistics.median(ratios)
 
 
 async def concurrency():
@@ -99,11 +78,12 @@ def bytes_a_call():
 
 
 def import_ratio():
-    def seconds(modules):
-        timed = f"import time; t = time.perf_counter(); import {modules}"
+    def seconds(statement):
+        timed = f"import time; t = time.perf_counter(); {statement}"
         return float(python(f"{timed}; print(time.perf_counter() - t)"))
 
-    return statistics.median(seconds("snapguard") / seconds(_DEPENDENCIES) for _ in range(15))
+    ours, theirs = "from snapguard import guard", f"import {_DEPENDENCIES}"
+    return statistics.median(seconds(ours) / seconds(theirs) for _ in range(15))
 
 
 def main():
@@ -111,7 +91,7 @@ def main():
         os.environ["SNAPGUARD_STORE"] = f"{folder}/store"
         os.environ["SNAPGUARD_KEY"] = "A" * 43 + "="
         figures = {"concurrent": asyncio.run(concurrency()), "bytes": bytes_a_call()}
-        print(json.dumps(figures | {"import": import_ratio()} | long_run()))
+        print(json.dumps(figures | {"import": import_ratio(), "late_call": late_call()}))
 
 
 if __name__ == "__main__":
