@@ -10,10 +10,18 @@ from typing import Any, TypeVar, cast
 
 import msgspec
 
+from snapguard._model import entries, errors, memory, step
 from snapguard._values import moved
 
 # Classes defined inside functions cannot be found through their module.
 _seen: "weakref.WeakValueDictionary[tuple[str, str], type]" = weakref.WeakValueDictionary()
+# Stored under the package's name, though a command may never make the package load its names.
+_OWN = {
+    name: value
+    for home in (entries, errors, memory, step)
+    for name, value in vars(home).items()
+    if isinstance(value, type) and value.__module__ == home.__name__
+}
 _BOOKKEEPING = ("__orig_class__", "_attrs_cached_hash")
 State = dict[str, Any]
 
@@ -91,6 +99,8 @@ def name_of(cls: type) -> tuple[str, str]:
 
 def loaded(module: str, name: str) -> type | None:
     """The class of that name, if the program has already defined it."""
+    if module == "snapguard" and name in _OWN:
+        return _OWN[name]
     found: Any = sys.modules.get(moved.present_module(module, name))
     for part in name.split("."):
         # Through __dict__, because a module's __getattr__ may import.

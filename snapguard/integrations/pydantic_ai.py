@@ -145,7 +145,8 @@ class _GuardedToolset(WrapperToolset[Any]):
         if self.guarding.skips(name, function):
             return await send(tool)
         # Only a function's signature converts arguments. The others are taken as they come.
-        validated = tool_args if schema and schema.validator.title != "any" else None
+        converts = schema and getattr(schema.validator, "title", None) != "any"
+        validated = tool_args if converts else None
         given = tool_args if validated is None else _as_given(ctx, tool_args)
         described = tool.tool_def.parameters_json_schema
         if schema and schema.single_arg_name:

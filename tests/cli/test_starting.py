@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import snapguard
+from snapguard._values import classes
 from tests.cli.looking import posted
 from tests.cluster import sql
 from tests.support import ROOT, cli, python, script
@@ -145,3 +146,13 @@ def test_calls_import_nothing():
     """)
     finished = python(program)
     assert finished.stdout.split() == ["ConnectionError", "DirtyStep"], finished.stderr
+
+
+def test_every_public_class_that_is_stored_is_found_before_the_package_has_loaded_its_names():
+    public = [getattr(snapguard, name) for name in snapguard.__all__]
+    stored = [classes.name_of(cls) for cls in public if isinstance(cls, type)]
+    names = [name for module, name in stored if module == "snapguard"]
+    assert {"FileRef", "DirtyStep", "Entry", "Applied"} <= set(names)
+    code = "import sys; from snapguard._values.classes import loaded\n"
+    code += "print(*(loaded('snapguard', name).__name__ for name in sys.argv[1:]))"
+    assert python("-c", code, *names).stdout.split() == names

@@ -19,7 +19,7 @@ AGENT = """
 import snapguard._journal.journal
 snapguard._journal.journal._LONGEST_UNASKED = float(sys.argv[1])
 
-@guard(name="book")
+@guard(name="book_a_room")
 def book(room):
     effect(room)
 
@@ -39,7 +39,7 @@ def effect(line):
         print(line, file=file)
 
 
-@guard(name="book", undo=lambda step: effect("cancelled"))
+@guard(name="book_a_room", undo=lambda step: effect("cancelled"))
 def book(room):
     effect(room)
     return 1 / room

@@ -84,10 +84,10 @@ async def _take_response(original: Any, _: Any, args: Any, kwargs: Any) -> Any:
             kwargs["new_response"], kwargs["server_manages_conversation"]
         )
 
-        async def with_added(processed: Any) -> Any:
+        async def with_added(processed: Any, *rest: Any) -> Any:
             if processed is not None:
                 processed.new_items[:0] = [InputItem(agent, item) for item in added]
-            return await validated(processed)
+            return await validated(processed, *rest)
 
         kwargs = kwargs | {"after_invocation_validation": with_added}
     return await original(*args, **kwargs)
