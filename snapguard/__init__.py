@@ -1,11 +1,21 @@
 """Snapshot an agent's memory before each tool call, and never repeat an effect by accident."""
 
 import importlib as _importlib
+import sys as _sys
 import typing as _typing
 
 from snapguard._values.moved import keep_old_modules as _keep_old_modules
 
-if _typing.TYPE_CHECKING:
+
+def _is_the_command() -> bool:
+    """A command imports only what it needs. A program gets it all, before it forks or mocks."""
+    program = _sys.argv[0] if _sys.argv else ""
+    if program == "-m":  # Python is still looking for the module that it was told to run
+        return _sys.orig_argv[-len(_sys.argv) :][:1] == [__name__]
+    return program.rpartition("/")[2] == __name__
+
+
+if _typing.TYPE_CHECKING or not _is_the_command():
     from snapguard._admin.store import Store, connect, inspect
     from snapguard._api.ambient import current_run, current_step
     from snapguard._api.entering import run
@@ -119,7 +129,7 @@ _HOMES = {
 if not _typing.TYPE_CHECKING:  # or a type checker would accept any name
 
     def __getattr__(name: str) -> _typing.Any:
-        """The first use of any name imports them all, so that none is imported during a call."""
+        """In a command, the first use of any name imports them all, so that a call imports none."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         for public in __all__:

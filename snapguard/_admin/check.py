@@ -12,6 +12,7 @@ from snapguard._journal.journal import Journal
 from snapguard._journal.journal_store import JournalStore, check_run_id
 
 _MOST_NAMED = 20  # damaged records of one run
+_DAMAGE = ("damaged", "damaged index")
 
 
 class CheckReport(Struct, kw_only=True):
@@ -49,12 +50,12 @@ def check(
                 open_without_key(journals, run_id).close()
                 problems += [_describe(journal, damage) for damage in found]
             elif message := index.verdict():
-                problems.append(Problem(run_id=run_id, kind="damaged", message=message))
+                problems.append(Problem(run_id=run_id, kind="damaged index", message=message))
             else:
                 report.runs += 1
                 report.records += audit.tip.seq
-    report.damage = [problem for problem in problems if problem.kind == "damaged"]
-    report.unchecked = [problem for problem in problems if problem.kind != "damaged"]
+    report.damage = [problem for problem in problems if problem.kind in _DAMAGE]
+    report.unchecked = [problem for problem in problems if problem.kind not in _DAMAGE]
     report.leftovers = journals.backend.leftovers() if only is None else []
     return report
 

@@ -61,7 +61,10 @@ def prune(
     report.leftovers = journals.backend.leftovers(remove=not dry_run)
     for run_id in each_run(journals, progress):
         journals.keyring()  # having no key at all is an error, not a store full of skipped runs
-        with noting(report.skipped, journals, run_id), opened(journals, run_id) as journal:
+        with (
+            noting(report.skipped, journals, run_id),
+            opened(journals, run_id, may_index=not dry_run) as journal,
+        ):
             outcome = _prune_one(journals, journal, dry_run, folder)
             if isinstance(outcome, Removed):
                 report.removed.append(outcome)

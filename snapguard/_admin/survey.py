@@ -13,7 +13,7 @@ from snapguard._stores.protocol import RunLog
 
 T = TypeVar("T")
 Progress = Callable[[int, int], None]  # called with how much is done, and of how much
-Kind = Literal["damaged", "no key", "newer format", "unavailable"]
+Kind = Literal["damaged", "damaged index", "no key", "newer format", "unavailable"]
 
 
 class Problem(Struct, frozen=True, kw_only=True):
@@ -66,8 +66,10 @@ def noting(problems: list[Problem], journals: JournalStore, run_id: str) -> Iter
 
 
 @contextmanager
-def opened(journals: JournalStore, run_id: str) -> Iterator[Journal]:
+def opened(journals: JournalStore, run_id: str, *, may_index: bool = True) -> Iterator[Journal]:
     journal = journals.journal(run_id)
+    if journal.pages and not may_index:
+        journal.pages.is_read_only = True
     with closing(journal.log):
         yield journal
 

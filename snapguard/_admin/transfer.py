@@ -33,7 +33,7 @@ def export_run(
     journals: JournalStore, run_id: str, file: FilePath, fixture: bool, progress: Progress | None
 ) -> Transfer:
     path = as_path(file)
-    with opened(journals, run_id) as journal:
+    with opened(journals, run_id, may_index=False) as journal:  # the store may be a backup
         was_live = journal.read(lambda state: state.status == "running")
         if fixture:
             from snapguard._admin.fixtures import write_fixture

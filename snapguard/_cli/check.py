@@ -23,8 +23,10 @@ def check_command(run_id: str | None, store: str | None, as_json: bool) -> None:
         say(*(f"Not checked ({problem.kind}): {problem.message}" for problem in found.unchecked))
         say(*(f"Harmless: {left}. `snapguard prune` removes it." for left in found.leftovers))
         totals = [f"{counted(found.runs, 'run')} ok ({counted(found.records, 'record')})"]
-        if damaged := {problem.run_id for problem in found.damage}:
+        if damaged := {problem.run_id for problem in found.damage if problem.kind == "damaged"}:
             totals.append(f"{len(damaged):,} damaged")
+        if indexes := sum(problem.kind == "damaged index" for problem in found.damage):
+            totals.append(f"{indexes:,} whole but for the index")
         if found.unchecked:
             totals.append(f"{len(found.unchecked):,} not checked")
         say(f"{', '.join(totals)}.")

@@ -107,8 +107,11 @@ def test_the_script_that_1_0_installed_still_runs():
     assert [step.status for step in snapguard.inspect("r").steps()] == ["done", "running"]
 
 
-def test_importing_the_package_loads_nothing_yet_lists_every_name():
-    code = "import sys, snapguard; print(*dir(snapguard)); print(*sys.modules)"
+AS_THE_COMMAND = "import sys; sys.argv[0] = '/usr/bin/snapguard'; "
+
+
+def test_in_the_command_the_package_loads_nothing_yet_lists_every_name():
+    code = f"{AS_THE_COMMAND}import snapguard; print(*dir(snapguard)); print(*sys.modules)"
     listed, loaded = (set(line.split()) for line in python("-c", code).stdout.splitlines())
     assert listed >= {*snapguard.__all__, "__version__"}
     assert not loaded & {"msgspec", "cryptography", "snapguard._engine"}
@@ -116,15 +119,28 @@ def test_importing_the_package_loads_nothing_yet_lists_every_name():
         snapguard.gaurd  # noqa: B018
 
 
-def test_a_name_that_was_replaced_before_first_use_stays_so():
-    code = "import snapguard; snapguard.run = 'mine'; snapguard.guard; print(snapguard.run)"
-    assert python("-c", code).stdout == "mine\n"
-
-
-@pytest.mark.parametrize("name", ["guard", "run", "DirtyStep"])
-def test_one_name_loads_all_that_calls_need(name):
-    loaded = loaded_by("-c", f"from snapguard import {name}")
+@pytest.mark.parametrize("code", ["import snapguard", f"{AS_THE_COMMAND}from snapguard import *"])
+def test_all_that_calls_need_is_loaded_at_once(code):
+    loaded = loaded_by("-c", code)
     assert loaded >= {"snapguard._engine.calls", "logging", "hashlib", "pickle", "queue", "shlex"}
+
+
+def test_a_package_that_is_run_with_m_gets_the_whole_library():
+    Path("agent").mkdir()
+    Path("agent/__init__.py").write_text("import snapguard")
+    Path("agent/__main__.py").write_text("")
+    assert "snapguard._engine.calls" in loaded_by("-m", "agent", "snapguard")
+
+
+def test_a_mock_that_was_active_at_the_first_use_does_not_outlast_its_patch():
+    code = """
+import datetime, snapguard, unittest.mock
+with unittest.mock.patch("datetime.datetime"):
+    echo = snapguard.guard(lambda day: day, name="echo")
+with snapguard.run("r"):
+    print(echo(datetime.datetime(2027, 1, 2)).day, echo(datetime.datetime(2027, 1, 2)).day)
+"""
+    assert python("-c", code).stdout == "2 2\n"
 
 
 def test_calls_import_nothing():
@@ -153,6 +169,6 @@ def test_every_public_class_that_is_stored_is_found_before_the_package_has_loade
     stored = [classes.name_of(cls) for cls in public if isinstance(cls, type)]
     names = [name for module, name in stored if module == "snapguard"]
     assert {"FileRef", "DirtyStep", "Entry", "Applied"} <= set(names)
-    code = "import sys; from snapguard._values.classes import loaded\n"
+    code = f"{AS_THE_COMMAND}from snapguard._values.classes import loaded\n"
     code += "print(*(loaded('snapguard', name).__name__ for name in sys.argv[1:]))"
     assert python("-c", code, *names).stdout.split() == names

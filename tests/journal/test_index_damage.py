@@ -256,7 +256,18 @@ def test_the_command_fails_for_a_wrong_index(tables):
     forge(forget_a_call)
     first, second = cli("check"), cli("check")
     assert "differs from records" in " ".join((first.stdout + first.stderr).split())
+    assert "1 whole but for the index." in first.stdout
+    assert "backup" not in first.stdout + first.stderr
     assert (first.returncode != 0, second.returncode) == (True, 0)
+
+
+def test_an_export_and_a_trial_of_prune_write_no_index(tables):
+    tables.put({})
+    snapguard.connect().export("r", "r.sgrun")
+    snapguard.connect().prune(dry_run=True)
+    assert tables.pages() == {}
+    snapguard.inspect("r")
+    assert tables.pages()
 
 
 @pytest.mark.parametrize("when", ["before", "after"])

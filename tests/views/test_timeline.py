@@ -75,7 +75,7 @@ def test_a_page_reads_only_its_own_steps(monkeypatch):
     journal = snapguard.connect()._journals.journal("r")
     journal.read(lambda state: None)
     read, body = set(), journal.payload
-    monkeypatch.setattr(journal, "payload", lambda position: read.add(position) or body(position))
+    monkeypatch.setattr(journal, "payload", lambda seq, *row: read.add(seq) or body(seq, *row))
 
     assert story(timeline(journal, offset=20, limit=2)) == [20, 21]
 
