@@ -233,9 +233,6 @@ def start_table(rounds):
             "Importing the dependencies": (python("-c", BASELINE),),
             **commands(subject, turn),
             "`import snapguard`": (python("-c", "import snapguard"),),
-            "`from snapguard import guard, run`": (
-                python("-c", "from snapguard import guard, run"),
-            ),
         }
         for name, line in lines.items():
             samples.setdefault(name, []).append(timed(*line))

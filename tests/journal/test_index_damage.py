@@ -263,7 +263,7 @@ def test_the_command_fails_for_a_wrong_index(tables):
 
 def test_an_export_and_a_trial_of_prune_write_no_index(tables):
     tables.put({})
-    snapguard.connect().export("r", "r.sgrun")
+    snapguard.connect().export_run("r", "r.sgrun")
     snapguard.connect().prune(dry_run=True)
     assert tables.pages() == {}
     snapguard.inspect("r")
