@@ -230,7 +230,7 @@ _INDEX_EDITS = {
         "lost-page-proves-absence": (
             "return self._give_up(error).value(key)",
             "return None",
-            _HARM + "harm_to_the_root_or_the_top_page_repeats_nothing[folder]",
+            _HARM + "no_lost_page_is_taken_for_an_answer[folder]",
             MACHINE,
         ),
         "page-tag-not-checked": (
@@ -278,6 +278,11 @@ _INDEX_EDITS = {
             " and self.log.lease.is_certain()",
             "",
             _LASTING + "a_replaced_owner_reuses_nothing_that_was_rolled_back[runs out]",
+        ),
+        "reuse-never-asks-under-a-lease": (
+            "steady() - self._in_touch_at < _LONGEST_UNASKED and ",
+            "",
+            _LASTING + "a_replaced_owner_reuses_nothing_that_was_rolled_back[is cut short]",
         ),
     },
     "_model/rules/admitting.py": {

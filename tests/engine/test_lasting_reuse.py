@@ -71,7 +71,10 @@ def test_only_a_body_that_returned_is_reused_without_asking(any_store, no_time_l
 def test_a_replaced_owner_reuses_nothing_that_was_rolled_back(postgres_url, monkeypatch, lease):
     monkeypatch.setenv("SNAPGUARD_STORE", postgres_url)
     monkeypatch.setenv("SNAPGUARD_LEASE", "0.6" if lease == "runs out" else "600")
-    with start(script(AGENT), "inf" if lease == "runs out" else "0.001") as first:
+    agent = script(AGENT)
+    with start(agent, "0") as maker:  # a reuse by the process that made the call is always written
+        maker.communicate("\n")
+    with start(agent, "inf" if lease == "runs out" else "0.001") as first:
         first.stdout.readline()
         first.send_signal(signal.SIGSTOP)
         try:
