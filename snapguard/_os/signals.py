@@ -11,7 +11,6 @@ import functools
 import os
 import sys
 import threading
-import traceback
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from itertools import compress
@@ -80,6 +79,8 @@ async def aexposed(start: Callable[[], Awaitable[T]]) -> T:
 
 def came_from_a_handler(error: BaseException) -> bool:
     """Whether a signal handler raised this, which is told by the arguments that handlers get."""
+    import traceback  # slow to load in Python 3.14, and a hook seldom gets here
+
     for raised in filter(None, (error, error.__cause__)):
         caller = None
         for frame, _ in traceback.walk_tb(raised.__traceback__):

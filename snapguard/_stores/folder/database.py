@@ -16,6 +16,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 from snapguard._os.locks import ALONE, FREE, SHARED, ByteLocks
 
@@ -73,7 +74,8 @@ class Database:
             raise
 
     def _connect(self, options: str = "") -> sqlite3.Connection:
-        uri = f"{self._path.as_uri()}?mode=rw{options}"
+        # From Python 3.14 `Path.as_uri` imports urllib.request, which is slow to load.
+        uri = f"file://{quote(bytes(self._path))}?mode=rw{options}"
         return sqlite3.connect(
             uri, timeout=self._timeout, isolation_level=None, check_same_thread=False, uri=True
         )

@@ -1,6 +1,5 @@
 """Looking at a client's classes and an error's frames by name, so that no client is imported."""
 
-import traceback
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
@@ -17,6 +16,8 @@ def is_a(value: object, *names: str) -> bool:
 
 def frames(error: BaseException) -> list[FrameType]:
     """Outermost first. A frame that raised the error again counts once."""
+    import traceback  # slow to load in Python 3.14, and a hook seldom gets here
+
     return list(dict.fromkeys(frame for frame, _ in traceback.walk_tb(error.__traceback__)))
 
 
