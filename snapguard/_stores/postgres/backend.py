@@ -8,7 +8,7 @@ from snapguard._model.errors import StoreUnavailable
 from snapguard._stores.postgres import schema
 from snapguard._stores.postgres.leases import Heartbeat, PostgresLease
 from snapguard._stores.postgres.log import APPEND, PostgresLog, columns, new_token
-from snapguard._stores.postgres.pages import ACCESS, Access, PostgresPages
+from snapguard._stores.postgres.pages import ACCESS, Access, PostgresPages, access_to_pages
 from snapguard._stores.postgres.server import Server
 from snapguard._stores.protocol import Header, Listing, Row, Summary, id_bytes, id_text, pruned
 
@@ -39,7 +39,6 @@ _FIND = f"""
 SELECT pruned, maker, EXISTS (SELECT FROM snapguard.records WHERE run = $1), {ACCESS}
 FROM (SELECT) AS always LEFT JOIN snapguard.runs ON key = $1
 """.encode()
-_ACCESS = f"SELECT {ACCESS}".encode()
 # Release 1.0 prunes a run and leaves its index.
 _INDEXES_OF_NO_RUN = b"""
 SELECT run FROM snapguard.pages
@@ -174,7 +173,7 @@ class PostgresBackend:
 
     def leftovers(self, *, remove: bool = False) -> list[str]:
         """A killed create or prune is rolled back, so only an index can outlive its run."""
-        access: Access = self._server.ask(_ACCESS)[0][0] if self.exists() else "none"
+        access: Access = access_to_pages(self._server) if self.exists() else "none"
         keys = [key for (key,) in self._server.ask(_INDEXES_OF_NO_RUN)] if access != "none" else []
         for key in keys if remove else ():
             PostgresPages(self._server, key, access).remove()

@@ -62,6 +62,11 @@ FROM (SELECT) AS always LEFT JOIN snapguard.pages ON run = $1 AND number = 0
 _pack = struct.Struct(">q").pack
 
 
+def access_to_pages(server: Server) -> Access:
+    access: Access = server.ask(_ACCESS)[0][0]
+    return access
+
+
 class PostgresPages:
     """Without the table, or the right to read it, there are no pages."""
 
@@ -82,7 +87,7 @@ class PostgresPages:
         except CorruptStore:
             pass
         except StoreUnavailable:
-            if self._server.is_down or self._server.ask(_ACCESS) != [("none",)]:
+            if self._server.is_down or access_to_pages(self._server) != "none":
                 raise
         return []
 
