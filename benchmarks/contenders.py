@@ -38,13 +38,12 @@ def floor():
 def snapguard(**options):
     import psycopg  # noqa: F401 - imports are timed for no system
 
-    from snapguard import Memory, guard
-    from snapguard import run as enter
+    import snapguard
 
     def run(location, tool, script):
-        step = guard(**options)(tool)
-        memory = Memory(plan=[os.urandom(50).hex() for _ in range(10)])
-        with enter("benchmark", store=location, memory=memory) as current:
+        step = snapguard.guard(**options)(tool)
+        memory = snapguard.Memory(plan=[os.urandom(50).hex() for _ in range(10)])
+        with snapguard.run("benchmark", store=location, memory=memory) as current:
             script(step, lambda n: current.memory.cursors.update(row=n))
 
     return run

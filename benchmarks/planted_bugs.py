@@ -157,11 +157,18 @@ _EDITS = {
     "_engine/generators.py": {"reused-stream-is-empty": ("*map(Item, items), ", "")},
     "_engine/live_step.py": {"checkpoint-is-no-work": ("did_part = True", "did_part |= False")},
 }
-BUGS |= {
-    name: Bug(file, {old: new}, [OUTCOMES])
-    for file, edits in _EDITS.items()
-    for name, (old, new) in edits.items()
-}
+
+
+def _bugs_of(edits_by_file, *always):
+    """Each edit is a text, what takes its place, and any tests besides those named `always`."""
+    return {
+        name: Bug(file, {old: new}, [*always, *tests])
+        for file, edits in edits_by_file.items()
+        for name, (old, new, *tests) in edits.items()
+    }
+
+
+BUGS |= _bugs_of(_EDITS, OUTCOMES)
 BUGS["window-opens-at-start"].tests.append(LINGERS)
 BUGS["stream-outlives-its-run"] = Bug(
     "_engine/session.py", {"stream.stop(self._left_behind())": "pass"}, [HANGS]
@@ -339,11 +346,7 @@ _INDEX_EDITS = {
         ),
     },
 }
-BUGS |= {
-    name: Bug(file, {old: new}, tests)
-    for file, edits in _INDEX_EDITS.items()
-    for name, (old, new, *tests) in edits.items()
-}
+BUGS |= _bugs_of(_INDEX_EDITS)
 
 # Must pass in every copy: a bug that breaks everything, or is never imported, shows nothing.
 CONTROL = "tests/test_control.py::test_the_copy_is_in_use_and_runs"

@@ -53,7 +53,7 @@ def tables(calls, resumes, kills, trials, scale, versions):
         ),
         ("Bytes a call: 1 KB of random result, memory unchanged", scale["bytes"], "at most", 1600),
         (
-            "`from snapguard import guard`, × importing its four core dependencies",
+            "`import snapguard`, × importing its four core dependencies",
             scale["import"],
             "at most",
             1.4,

@@ -78,12 +78,11 @@ def bytes_a_call():
 
 
 def import_ratio():
-    def seconds(statement):
-        timed = f"import time; t = time.perf_counter(); {statement}"
+    def seconds(modules):
+        timed = f"import time; t = time.perf_counter(); import {modules}"
         return float(python(f"{timed}; print(time.perf_counter() - t)"))
 
-    ours, theirs = "from snapguard import guard", f"import {_DEPENDENCIES}"
-    return statistics.median(seconds(ours) / seconds(theirs) for _ in range(15))
+    return statistics.median(seconds("snapguard") / seconds(_DEPENDENCIES) for _ in range(15))
 
 
 def main():
